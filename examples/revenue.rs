@@ -1,0 +1,27 @@
+//! Totals the cents for each address, from lines of `address,url,date,cents,country`.
+
+use mr_job::{Combine, Context, Emit, Job, Line, Result, Task};
+
+struct Revenue;
+
+impl Job for Revenue {
+    type Key = str;
+    type Value = u64;
+    const COMBINE: Combine = Combine::Sum;
+
+    fn new(_: &Task) -> Result<Self> {
+        Ok(Self)
+    }
+
+    fn map(&self, line: Line, emit: &mut Emit<Self>, _: &Task) -> Result<()> {
+        let mut fields = line.text.split(',');
+        let address = fields.next().unwrap_or_default();
+        let cents = fields.nth(2).context("the line has no fourth field")?;
+        emit.pair(address, cents.parse::<u64>()?);
+        Ok(())
+    }
+}
+
+fn main() {
+    mr_job::run::<Revenue>()
+}

@@ -1,0 +1,90 @@
+//! Adapts a typed [`Job`] to the engine's untyped [`Logic`].
+
+use std::borrow::Borrow;
+use std::cmp::Ordering;
+use std::marker::PhantomData;
+
+use anyhow::{Context, Result};
+
+use crate::engine::{Fault, Groups, Input, Logic, Shape, Target, Writer};
+use crate::task::guarded;
+use crate::{Datum, Emit, Job, Output, Task, Values};
+
+struct Typed<J>(J);
+
+/// Makes the job for a task, in the form that the engine runs.
+pub fn logic<J: Job>(task: &Task) -> Result<Box<dyn Logic>> {
+    const {
+        assert!(!J::COMBINE.folds() || J::Value::NUMBER.is_some(), "Sum, Min and Max need a number as Value");
+    }
+    Ok(Box::new(Typed(J::new(task)?)))
+}
+
+impl<J: Job> Typed<J> {
+    /// Calls `hook` on each group, and names the key when it fails.
+    #[inline]
+    fn each_group(
+        name: &str,
+        groups: &mut Groups,
+        mut hook: impl FnMut(&[u8], &J::Key, Values<J::Value>) -> Result<()>,
+    ) -> Result<()> {
+        let fault = Fault::default();
+        while let Some((bytes, group)) = groups.next_group()? {
+            let key = J::Key::decode(bytes)?;
+            let outcome = guarded(|| hook(bytes, &key, Values { group, fault: &fault, value: PhantomData }));
+            fault.check().and(outcome).with_context(|| {
+                let mut text = Vec::new();
+                key.print(true, &mut text);
+                format!("{name} of the key {:.200}", String::from_utf8_lossy(&text))
+            })?;
+        }
+        Ok(())
+    }
+}
+
+impl<J: Job> Logic for Typed<J> {
+    fn shape(&self) -> Shape {
+        Shape {
+            map_only: J::MAP_ONLY,
+            combine: J::COMBINE,
+            number: J::Value::NUMBER,
+            compares: J::COMPARE.is_some(),
+        }
+    }
+
+    fn map(&self, input: &mut Input, target: &mut Target, task: &Task) -> Result<()> {
+        let mut scratch = Default::default();
+        while let Some(block) = input.next_block()? {
+            let mut emit = Emit { target, block: block.bytes, scratch: &mut scratch, job: PhantomData };
+            self.0.map_block(&block, &mut emit, task)?;
+            target.check()?;
+        }
+        Ok(())
+    }
+
+    fn partition(&self, key: &[u8], reducers: u32) -> Result<Option<u32>> {
+        Ok(self.0.partition(&*J::Key::decode(key)?, reducers))
+    }
+
+    fn compare(&self, a: &[u8], b: &[u8]) -> Result<Ordering> {
+        let Some(compare) = J::COMPARE else { return Ok(Ordering::Equal) };
+        Ok(compare(&*J::Key::decode(a)?, &*J::Key::decode(b)?))
+    }
+
+    fn combine(&self, groups: &mut Groups, out: &mut Writer, task: &Task) -> Result<()> {
+        let mut scratch = Vec::new();
+        Self::each_group("combine", groups, |bytes, key, values| {
+            let combined = self.0.combine(key, values, task)?;
+            let value: &J::Value = combined.borrow();
+            out.record(bytes, value.encoded(&mut scratch));
+            out.check()
+        })
+    }
+
+    fn reduce(&self, groups: &mut Groups, out: &mut Writer, task: &Task) -> Result<()> {
+        Self::each_group("reduce", groups, |_, key, values| {
+            self.0.reduce(key, values, &mut Output(out), task)?;
+            out.check()
+        })
+    }
+}

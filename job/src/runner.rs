@@ -1,0 +1,70 @@
+//! The runner: a child of a node that runs its orders one at a time, and dies with it.
+//!
+//! The node passes a socket as standard input, so a job is free to print.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::process::exit;
+use std::sync::mpsc;
+
+use anyhow::{Result, ensure};
+use rustix::process::{self, Signal};
+
+use crate::engine::{Engine, Logic};
+use crate::protocol::{self, Identity, Order, RUNNER_FLAG, Report};
+use crate::{Job, Task, label, limits};
+
+/// Runs `J` as this executable's job. Call it from `main`.
+pub fn run<J: Job>() -> ! {
+    label::embed::<J>();
+    let mut arguments = std::env::args_os();
+    let program = arguments.next().unwrap_or_default();
+    if arguments.next().is_none_or(|flag| flag != RUNNER_FLAG) {
+        eprintln!("This is a job for mr-node. Run it with: mr-node run {} INPUT...", program.display());
+        exit(2);
+    }
+    serve(|_, task| crate::logic::<J>(task))
+}
+
+/// Serves the node that started this process, with the logic that `make` returns for each order.
+pub fn serve(make: impl Fn(&Identity, &Task) -> Result<Box<dyn Logic>>) -> ! {
+    let Err(error) = try_serve(make);
+    eprintln!("the runner lost its node: {error:#}");
+    exit(1)
+}
+
+fn try_serve(make: impl Fn(&Identity, &Task) -> Result<Box<dyn Logic>>) -> Result<std::convert::Infallible> {
+    let mut node = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
+    // Heartbeats and the machine's owner come first. A system that refuses still gives right results.
+    let _ = process::nice(10);
+
+    // A thread of its own reads the socket, so that the node's death is seen in the middle of a task.
+    let (sender, orders) = mpsc::sync_channel(1);
+    let mut socket = node.try_clone()?;
+    std::thread::spawn(move || {
+        while receive(&mut socket).is_ok_and(|order| sender.send(order).is_ok()) {}
+        let _ = process::kill_process_group(process::getpid(), Signal::KILL);
+        exit(1)
+    });
+
+    let mut engine = Engine::default();
+    loop {
+        let order: Order = orders.recv()?;
+        let product = engine.run(&order, |task| make(&order.identity, task));
+        let report: Report = product.map_err(|error| format!("{error:#}"));
+        node.write_all(&protocol::frame(&report))?;
+    }
+}
+
+fn receive(socket: &mut UnixStream) -> Result<Order> {
+    let mut len = [0; 4];
+    socket.read_exact(&mut len)?;
+    let len = u32::from_be_bytes(len) as usize;
+    ensure!(len <= limits::MESSAGE, "an order of {len} bytes is too long");
+    let mut message = vec![0; len];
+    socket.read_exact(&mut message)?;
+    Ok(cbor4ii::serde::from_slice(&message)?)
+}

@@ -1,0 +1,154 @@
+//! The client's side of each request.
+
+use std::fs::File;
+use std::io;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use mr_job::protocol::Hash;
+use serde::de::DeserializeOwned;
+use tokio::io::AsyncWriteExt;
+
+use super::protocol::Request;
+use super::{Error, JobView, Progress, StatusView};
+use crate::blob::transfer;
+use crate::input::{self, Chunk, Split};
+use crate::p2p::Key;
+use crate::task::{JobId, Spec};
+use crate::wire::{self, Stream};
+
+/// One connection to a node. What the node refuses, and a lost connection, come back as an [`Error`].
+pub struct Client(Stream);
+
+fn lost(_: io::Error) -> Error {
+    Error::Unavailable(
+        "the connection to the node was lost; see whether it runs, with `mr-node status`".into(),
+    )
+}
+
+impl Client {
+    pub async fn new(mut stream: Stream) -> Result<Self> {
+        let version: u32 = wire::receive(&mut stream).await.map_err(lost)?;
+        if version != wire::VERSION {
+            return Err(
+                Error::Unavailable("the node runs another version of mr-node; restart it".into()).into()
+            );
+        }
+        Ok(Self(stream))
+    }
+
+    async fn answer<T: DeserializeOwned>(&mut self) -> Result<T> {
+        Ok(wire::receive::<Result<T, Error>>(&mut self.0).await.map_err(lost)??)
+    }
+
+    async fn call<T: DeserializeOwned>(&mut self, request: Request) -> Result<T> {
+        wire::send(&mut self.0, &request).await.map_err(lost)?;
+        self.answer().await
+    }
+
+    pub async fn status(&mut self) -> Result<StatusView> {
+        self.call(Request::Status).await
+    }
+
+    /// Fails unless the node's cluster has a majority within `patience`.
+    pub async fn ready(&mut self, patience: Duration) -> Result<()> {
+        self.call(Request::Ready(patience.as_millis() as u64)).await
+    }
+
+    pub async fn key(&mut self) -> Result<Key> {
+        self.call::<String>(Request::Key).await?.parse()
+    }
+
+    pub async fn rekey(&mut self, key: &Key) -> Result<()> {
+        self.call(Request::Rekey(key.reveal())).await
+    }
+
+    pub async fn open(&mut self, job: JobId, spec: Spec) -> Result<()> {
+        self.call(Request::Open { job, spec }).await
+    }
+
+    /// Sends a chunk of the open job, unless the node has it.
+    pub async fn put(&mut self, chunk: &Chunk) -> Result<()> {
+        if !self.call(Request::Put { blob: chunk.hash, len: input::size(&chunk.sources) }).await? {
+            return Ok(());
+        }
+        for source in &chunk.sources {
+            let unreadable = || format!("cannot read {} again", source.file);
+            let file = File::open(&source.extent.path).with_context(unreadable)?;
+            match transfer::send(&mut self.0, &file, source.extent.offset, source.extent.len).await {
+                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
+                    return Err(error).with_context(unreadable);
+                }
+                // The node has stopped listening, and may have said why.
+                Err(_) => break,
+                Ok(()) => {}
+            }
+        }
+        let _ = self.0.flush().await;
+        self.answer::<bool>().await.map(drop)
+    }
+
+    pub async fn add(&mut self, first: u32, splits: Vec<Split>, last: bool) -> Result<()> {
+        self.call(Request::Add { first, splits, last }).await
+    }
+
+    /// Returns once the open job would survive any one machine. Until then `waiting` is told for what.
+    pub async fn secure(&mut self, mut waiting: impl FnMut(&str)) -> Result<()> {
+        let mut reason: Option<String> = self.call(Request::Secure).await?;
+        while let Some(text) = reason {
+            waiting(&text);
+            reason = self.answer().await?;
+        }
+        Ok(())
+    }
+
+    pub async fn find(&mut self, prefix: &str) -> Result<JobId> {
+        self.call(Request::Find(prefix.to_owned())).await
+    }
+
+    pub async fn jobs(&mut self) -> Result<Vec<JobView>> {
+        self.call(Request::Jobs).await
+    }
+
+    pub async fn job(&mut self, job: JobId) -> Result<JobView> {
+        self.call(Request::Job(job)).await
+    }
+
+    /// Follows a job to its end or, with `until_parts`, until its result can be fetched.
+    pub async fn watch(
+        &mut self,
+        job: JobId,
+        until_parts: bool,
+        mut show: impl FnMut(&JobView),
+    ) -> Result<Progress> {
+        let mut progress: Progress = self.call(Request::Watch { job, until_parts }).await?;
+        loop {
+            show(&progress.job);
+            if progress.is_final() {
+                return Ok(progress);
+            }
+            progress = self.answer().await?;
+        }
+    }
+
+    /// Writes a part of a job's result to `file`, and checks it.
+    pub async fn get(&mut self, job: JobId, blob: Hash, file: &File) -> Result<()> {
+        let len = self.call(Request::Get { job, blob }).await?;
+        transfer::receive(&mut self.0, file, 0, len, blob).await.map_err(|error| match error.kind() {
+            io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset => lost(error).into(),
+            _ => anyhow::Error::new(error).context("cannot save a part of the result"),
+        })
+    }
+
+    pub async fn deliver(&mut self, job: JobId) -> Result<()> {
+        self.call(Request::Deliver(job)).await
+    }
+
+    pub async fn cancel(&mut self, job: JobId) -> Result<()> {
+        self.call(Request::Cancel(job)).await
+    }
+
+    pub async fn remove(&mut self, job: JobId) -> Result<()> {
+        self.call(Request::Remove(job)).await
+    }
+}

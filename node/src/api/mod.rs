@@ -1,0 +1,17 @@
+//! The one set of client requests, their handlers, and the client that makes them.
+//!
+//! It runs over any byte stream: the local Unix socket, an admitted libp2p stream, or a pipe within the
+//! process. Any node answers for any job, from its own copy of the state once that has caught up.
+
+mod client;
+mod jobs;
+mod nodes;
+mod protocol;
+mod server;
+mod submission;
+mod view;
+
+pub use client::Client;
+pub use protocol::Error;
+pub use server::{Caller, Member, Server};
+pub use view::{JobState, JobView, Progress, StatusView};

@@ -1,0 +1,113 @@
+//! Handlers for requests about the cluster and its key.
+
+use std::time::Duration;
+
+use super::view::{NodeView, StatusView, StrangerView};
+use super::{Caller, Error, Member, Server};
+use crate::p2p::{Key, NodeId};
+use crate::task::NodeInfo;
+
+/// How long `status` waits to catch up, before it tells what this node knows by itself.
+const CATCH_UP: Duration = Duration::from_millis(300);
+
+impl Server {
+    fn member(&self) -> Result<&Member, Error> {
+        self.member.as_ref().ok_or_else(|| Error::Refused("this machine is working alone".into()))
+    }
+
+    pub(super) async fn status(&self) -> Result<StatusView, Error> {
+        let Member { net, cluster, .. } = self.member()?;
+        let _ = self.catch_up(CATCH_UP).await;
+        let (raft, me) = (cluster.status(), &self.site.info);
+        let strangers = net.strangers().into_iter().map(|(address, refusal)| StrangerView {
+            address,
+            reason: refusal.to_string(),
+            remedy: refusal.remedy().to_owned(),
+        });
+        Ok(self.site.log.read(|state| {
+            let view = |id: NodeId, info: &NodeInfo, alive, queued: usize| NodeView {
+                name: info.name.clone(),
+                id: id.to_string(),
+                alive,
+                voter: raft.members.values().any(|member| member.node == id && member.voter),
+                slots: info.slots,
+                running: info.slots.min(queued as u32),
+                platform: info.platform.clone(),
+            };
+            // Without a leader the state is frozen, and only connections tell who is there.
+            let is_alive = |id| if raft.leader.is_some() { state.is_alive(id) } else { net.is_connected(id) };
+            let mut nodes: Vec<_> = state
+                .nodes
+                .iter()
+                .map(|(&id, node)| view(id, &node.info, is_alive(id), node.queue.len()))
+                .collect();
+            nodes.extend((!state.nodes.contains_key(&net.me())).then(|| view(net.me(), me, true, 0)));
+            nodes.sort_by(|a, b| a.name.cmp(&b.name));
+            StatusView {
+                cluster: cluster.id().map(|id| id.to_string()),
+                node: me.name.clone(),
+                leader: raft
+                    .leader
+                    .map(|leader| if leader == net.me() { me.name.clone() } else { state.name(leader) }),
+                nodes,
+                strangers: strangers.collect(),
+            }
+        }))
+    }
+
+    /// Whether this node is in touch with a leader.
+    pub(super) fn can_commit(&self) -> bool {
+        self.member.as_ref().is_none_or(|member| member.cluster.status().leader.is_some())
+    }
+
+    /// The voters that this node cannot reach, by name.
+    pub(super) fn missing_voters(&self) -> Option<String> {
+        let Member { net, cluster, .. } = self.member.as_ref()?;
+        let missing = cluster
+            .status()
+            .members
+            .into_values()
+            .filter(|member| member.voter && !net.is_connected(member.node));
+        let mut names: Vec<_> =
+            self.site.log.read(|state| missing.map(|member| state.name(member.node)).collect());
+        names.sort();
+        (!names.is_empty()).then(|| names.join(", "))
+    }
+
+    pub(super) fn no_majority(&self) -> String {
+        match self.missing_voters() {
+            Some(names) => {
+                format!("the cluster has no majority without {names}; switch them on, or use `run --local`")
+            }
+            None => "the cluster has no leader yet; see `mr-node status`, and try again".to_owned(),
+        }
+    }
+
+    fn owned(&self, caller: Caller) -> Result<&Member, Error> {
+        match caller {
+            Caller::Owner => self.member(),
+            Caller::Remote => Err(Error::Refused(
+                "only a node's own user may see or change its key; leave out --node".into(),
+            )),
+        }
+    }
+
+    pub(super) fn key(&self, caller: Caller) -> Result<String, Error> {
+        Ok(self.owned(caller)?.net.key().reveal())
+    }
+
+    pub(super) fn rekey(&self, caller: Caller, key: &str) -> Result<(), Error> {
+        let Member { net, key_file, .. } = self.owned(caller)?;
+        let switch = || {
+            let key: Key = key.parse()?;
+            if key != net.key() {
+                let from_environment =
+                    "the running node has its key from MR_KEY; change that, and restart it";
+                key.store(key_file.as_ref().ok_or_else(|| anyhow::anyhow!(from_environment))?)?;
+                net.set_key(key);
+            }
+            anyhow::Ok(())
+        };
+        switch().map_err(|error| Error::Refused(format!("{error:#}")))
+    }
+}

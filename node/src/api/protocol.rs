@@ -1,0 +1,73 @@
+//! The requests that a client can make. Each gets one `Result<_, Error>`, unless it says otherwise.
+
+use mr_job::protocol::Hash;
+use serde::{Deserialize, Serialize};
+
+use crate::input::Split;
+use crate::task::{JobId, Spec};
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Request {
+    /// Gives a `StatusView`, even without a majority.
+    Status,
+    /// Waits this many milliseconds for a majority.
+    Ready(u64),
+    /// Gives the cluster key. Only for the node's own user.
+    Key,
+    /// Stores this key and starts to use it. Only for the node's own user.
+    Rekey(String),
+
+    /// Starts a job, which the next three are about, and attaches this connection to it.
+    Open {
+        job: JobId,
+        spec: Spec,
+    },
+    /// Gives whether the node lacks the blob. If so the bytes follow, and then a second answer.
+    Put {
+        blob: Hash,
+        len: u64,
+    },
+    /// Adds splits whose chunks have been put. `last` seals the job.
+    Add {
+        first: u32,
+        splits: Vec<Split>,
+        last: bool,
+    },
+    /// Gives `Some` reason for as long as the job is not safe from the loss of any one machine, then `None`.
+    Secure,
+
+    /// Gives the `JobId` that starts with this.
+    Find(String),
+    /// Gives a `JobView` of each.
+    Jobs,
+    /// Gives a `JobView` with attempts.
+    Job(JobId),
+    /// Gives `Progress` again and again, up to the first that is final. With `until_parts`, the job's
+    /// own `run` command is asking, and the result is final as soon as it can be fetched.
+    Watch {
+        job: JobId,
+        until_parts: bool,
+    },
+    /// Gives a part's length, and then its bytes.
+    Get {
+        job: JobId,
+        blob: Hash,
+    },
+    Deliver(JobId),
+    Cancel(JobId),
+    Remove(JobId),
+}
+
+/// Why a request failed, in a line that names the next step.
+#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
+pub enum Error {
+    /// The job failed or was cancelled, or its result is lost.
+    #[error("{0}")]
+    Failed(String),
+    /// The request itself is at fault.
+    #[error("{0}")]
+    Refused(String),
+    /// No node, or no majority.
+    #[error("{0}")]
+    Unavailable(String),
+}

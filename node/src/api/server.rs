@@ -1,0 +1,138 @@
+//! Serves one client's connection, a request at a time.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+use tokio::io::AsyncReadExt;
+use tokio::time::timeout;
+
+use super::Error;
+use super::protocol::Request;
+use super::submission::Submission;
+use crate::cluster::Cluster;
+use crate::limits;
+use crate::p2p::Net;
+use crate::task::{Command, Site};
+use crate::wire::{self, Stream};
+
+#[derive(Clone)]
+pub struct Server {
+    pub site: Site,
+    /// `None` for a machine that works alone.
+    pub member: Option<Member>,
+}
+
+/// What a node that is part of a cluster has besides.
+#[derive(Clone)]
+pub struct Member {
+    pub net: Net,
+    pub cluster: Arc<Cluster>,
+    /// Where its key is kept, unless it came from the environment.
+    pub key_file: Option<PathBuf>,
+}
+
+/// Who is at the other end of a connection.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Caller {
+    /// The node's own user, on this machine.
+    Owner,
+    /// Someone who has proved that they hold the key.
+    Remote,
+}
+
+pub(super) async fn reply<T: Serialize>(stream: &mut Stream, answer: Result<T, Error>) -> io::Result<()> {
+    wire::send(stream, &answer).await
+}
+
+/// Waits for `news`, unless the client goes away first. It sends nothing while it awaits an answer.
+pub(super) async fn while_connected<T>(stream: &mut Stream, news: impl Future<Output = T>) -> io::Result<T> {
+    tokio::select! {
+        news = news => Ok(news),
+        _ = stream.read_u8() => Err(io::ErrorKind::ConnectionAborted.into()),
+    }
+}
+
+impl Server {
+    pub async fn serve(self, mut stream: Stream, caller: Caller) {
+        let mut submission = None;
+        let Err(error) = self.answer_all(&mut stream, caller, &mut submission).await;
+        tracing::debug!(%error, "a client left");
+        drop(stream);
+        if let Some(job) = submission.map(|submission| submission.job)
+            && self.site.log.read(|state| state.active.contains(&job))
+        {
+            self.site.log.propose(vec![Command::Detach { job, via: self.site.info.process }]).await;
+        }
+    }
+
+    async fn answer_all(
+        &self,
+        stream: &mut Stream,
+        caller: Caller,
+        submission: &mut Option<Submission>,
+    ) -> io::Result<std::convert::Infallible> {
+        wire::send(stream, &wire::VERSION).await?;
+        loop {
+            match (wire::receive(stream).await?, submission.as_mut()) {
+                (Request::Status, _) => reply(stream, self.status().await).await,
+                (Request::Ready(millis), _) => {
+                    reply(stream, self.catch_up(Duration::from_millis(millis)).await).await
+                }
+                (Request::Key, _) => reply(stream, self.key(caller)).await,
+                (Request::Rekey(key), _) => reply(stream, self.rekey(caller, &key)).await,
+                (Request::Open { job, spec }, None) => {
+                    let opened = submission.insert(Submission::new(self, job, &spec)).open(spec).await;
+                    reply(stream, opened).await
+                }
+                (Request::Put { blob, len }, Some(open)) => open.put(stream, blob, len).await,
+                (Request::Add { first, splits, last }, Some(open)) => {
+                    reply(stream, open.add(first, splits, last).await).await
+                }
+                (Request::Secure, Some(open)) => open.secure(stream).await,
+                (Request::Open { .. } | Request::Put { .. } | Request::Add { .. } | Request::Secure, _) => {
+                    reply::<()>(
+                        stream,
+                        Err(Error::Refused("a connection submits one job, and opens it first".into())),
+                    )
+                    .await
+                }
+                (Request::Find(prefix), _) => reply(stream, self.find(&prefix).await).await,
+                (Request::Jobs, _) => reply(stream, self.jobs().await).await,
+                (Request::Job(job), _) => reply(stream, self.job(job)).await,
+                (Request::Watch { job, until_parts }, _) => self.watch(stream, job, until_parts).await,
+                (Request::Get { job, blob }, _) => self.get(stream, job, blob).await,
+                (Request::Deliver(job), _) => {
+                    reply(stream, self.commit(vec![Command::Deliver { job }]).await).await
+                }
+                (Request::Cancel(job), _) => reply(stream, self.cancel(job).await).await,
+                (Request::Remove(job), _) => reply(stream, self.remove(job).await).await,
+            }?;
+        }
+    }
+
+    async fn with_majority(&self, patience: Duration, work: impl Future<Output = ()>) -> Result<(), Error> {
+        let settled = async {
+            if let Some(member) = &self.member {
+                member.cluster.settled().await;
+            }
+            work.await;
+        };
+        timeout(patience, settled).await.map_err(|_| Error::Unavailable(self.no_majority()))
+    }
+
+    /// Returns once this node's state holds all that was committed before the call.
+    pub(super) async fn catch_up(&self, patience: Duration) -> Result<(), Error> {
+        self.with_majority(patience, self.site.log.catch_up()).await
+    }
+
+    pub(super) async fn commit(&self, commands: Vec<Command>) -> Result<(), Error> {
+        self.with_majority(limits::MAJORITY, self.site.log.propose(commands)).await
+    }
+
+    pub(super) async fn secure_log(&self) -> Result<(), Error> {
+        self.with_majority(limits::MAJORITY, self.site.log.secure()).await
+    }
+}

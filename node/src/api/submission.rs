@@ -1,0 +1,168 @@
+//! Handlers that take in one job: open it, store its blobs, add its splits, and make it safe.
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::time::Duration;
+
+use mr_job::protocol::Hash;
+use tokio::time::timeout;
+
+use super::jobs::{ended, unknown};
+use super::server::{reply, while_connected};
+use super::{Error, Server};
+use crate::blob::transfer;
+use crate::input::Split;
+use crate::limits;
+use crate::task::{Command, JobId, Program, Role, Spec, Stage, State};
+use crate::wire::Stream;
+
+/// How long a job waits for nodes that are just joining, since they may hold its second copy.
+const JOINING: Duration = Duration::from_secs(2);
+/// How often a client hears why its job is not safe yet.
+const REPORT: Duration = Duration::from_secs(1);
+
+pub(super) struct Submission {
+    server: Server,
+    pub job: JobId,
+    durable: bool,
+    /// Blobs that the job's spec names.
+    required: Vec<Hash>,
+    stored: HashSet<Hash>,
+    /// Stored, but not yet in the log.
+    unreported: Vec<Hash>,
+}
+
+impl Submission {
+    pub fn new(server: &Server, job: JobId, spec: &Spec) -> Self {
+        let required =
+            spec.program.blob().into_iter().chain(spec.sample.as_ref().and_then(Split::blob)).collect();
+        Self {
+            server: server.clone(),
+            job,
+            durable: spec.durable,
+            required,
+            stored: HashSet::new(),
+            unreported: Vec::new(),
+        }
+    }
+
+    pub async fn open(&mut self, spec: Spec) -> Result<(), Error> {
+        let (server, job) = (&self.server, self.job);
+        self.check_places(&spec.sample)?;
+        let size: usize = spec.params.iter().map(|(name, value)| name.len() + value.len()).sum();
+        if size > limits::PARAMS || spec.reducers > mr_job::limits::REDUCERS {
+            return Err(Error::Refused("the job's parameters or reducers are past the limits".into()));
+        }
+        if let Program::Executable { platform, .. } = &spec.program {
+            self.check_platform(&spec.name, platform).await?;
+        }
+        server.commit(vec![Command::Open { job, spec, via: server.site.info.process }]).await
+    }
+
+    /// No request from the network names a path for a node to read.
+    fn check_places<'a>(&self, splits: impl IntoIterator<Item = &'a Split>) -> Result<(), Error> {
+        let names_path = splits.into_iter().any(|split| split.blob().is_none());
+        if names_path && self.server.member.is_some() {
+            return Err(Error::Refused("a node reads no paths that it is sent".into()));
+        }
+        Ok(())
+    }
+
+    async fn check_platform(&self, name: &str, platform: &str) -> Result<(), Error> {
+        let site = &self.server.site;
+        self.server.catch_up(limits::MAJORITY).await?;
+        let mut platforms: Vec<_> =
+            site.log.read(|state| state.living().map(|(_, node)| node.info.platform.clone()).collect());
+        platforms.push(site.info.platform.clone());
+        if platforms.iter().any(|known| known == platform) {
+            return Ok(());
+        }
+        platforms.sort();
+        platforms.dedup();
+        let platforms = platforms.join(" or ");
+        Err(Error::Refused(format!(
+            "{name} is built for {platform}, which no node runs; build it for {platforms}"
+        )))
+    }
+
+    pub async fn put(&mut self, stream: &mut Stream, blob: Hash, len: u64) -> io::Result<()> {
+        let (blobs, pin, durable) = (&self.server.site.blobs, Role::Input.pin(self.job), self.durable);
+        let unstored = |error: io::Error| match error.kind() {
+            ErrorKind::InvalidData => {
+                Error::Refused("an input file changed while it was read; try again".into())
+            }
+            _ => {
+                Error::Unavailable(format!("{} cannot store the input: {error}", self.server.site.info.name))
+            }
+        };
+        let claim = pin.clone();
+        let mut draft = None;
+        if !blobs.on_disk(move |store| store.claim(blob, &claim)).await.unwrap_or(false) {
+            reply(stream, Ok(true)).await?;
+            let path = draft.insert(blobs.store.draft());
+            let received = async { transfer::receive(stream, &File::create(&path)?, 0, len, blob).await };
+            if let Err(error) = received.await {
+                // The rest of the bytes may be unread, so the connection is of no more use.
+                reply::<()>(stream, Err(unstored(error))).await?;
+                return Err(ErrorKind::ConnectionAborted.into());
+            }
+        }
+        let stored = blobs.on_disk(move |store| {
+            draft.map_or(Ok(()), |draft| store.insert(draft, blob, &pin))?;
+            if durable { store.flush(blob, &pin) } else { Ok(()) }
+        });
+        let stored = stored.await.map_err(unstored);
+        if stored.is_ok() && self.stored.insert(blob) {
+            self.unreported.push(blob);
+        }
+        reply(stream, stored.map(|()| false)).await
+    }
+
+    pub async fn add(&mut self, first: u32, splits: Vec<Split>, last: bool) -> Result<(), Error> {
+        self.check_places(&splits)?;
+        let mut needed = splits.iter().filter_map(Split::blob).chain(self.required.iter().copied());
+        if !needed.all(|blob| self.stored.contains(&blob)) {
+            return Err(Error::Refused("a split came before its chunk".into()));
+        }
+        let (job, node, end) = (self.job, self.server.site.me(), first as usize + splits.len());
+        let held = self.unreported.drain(..).map(|blob| Command::Hold { job, role: Role::Input, blob, node });
+        self.server.commit(held.chain([Command::Add { job, first, splits, last }]).collect()).await?;
+        self.server.site.log.read(|state| {
+            let record = state.jobs.get(&job).ok_or_else(|| unknown(job))?;
+            ended(job, &record.stage)?;
+            let taken = record.stage == Stage::Done || record.splits.len() >= end && record.sealed >= last;
+            let lost =
+                || Error::Unavailable("the cluster changed while the job was being sent; try again".into());
+            taken.then_some(()).ok_or_else(lost)
+        })
+    }
+
+    pub async fn secure(&self, stream: &mut Stream) -> io::Result<()> {
+        let (server, job) = (&self.server, self.job);
+        let log = &server.site.log;
+        let neighbours = server.member.as_ref().map_or_else(Vec::new, |member| member.cluster.neighbours());
+        let entered = |state: &State| {
+            neighbours.iter().all(|&node| state.is_alive(node)) || state.living().count() >= 3
+        };
+        let _ = timeout(JOINING, log.wait_for(|state| entered(state).then_some(()))).await;
+
+        let unsafe_input = |state: &State| state.short_of(job, Role::Input).next();
+        let copied = || log.wait_for(|state| unsafe_input(state).is_none().then_some(()));
+        while while_connected(stream, timeout(REPORT, copied())).await?.is_err() {
+            let reason = log
+                .read(|state| state.awaited_copy(state.jobs.get(&job)?, Role::Input, unsafe_input(state)?));
+            let answer =
+                server.catch_up(limits::MAJORITY).await.map(|()| Some(reason.unwrap_or("its input".into())));
+            let failed = answer.is_err();
+            reply(stream, answer).await?;
+            if failed {
+                return Ok(());
+            }
+        }
+        let secured = server.secure_log().await;
+        let known =
+            || log.read(|state| state.jobs.get(&job).map(|_| None::<String>).ok_or_else(|| unknown(job)));
+        reply(stream, secured.and_then(|()| known())).await
+    }
+}

@@ -1,0 +1,137 @@
+//! What clients are told about jobs and nodes. `--json` prints these as they are.
+
+use mr_job::protocol::{Counters, Hash};
+use serde::{Deserialize, Serialize};
+
+use crate::raft::Time;
+use crate::task::{AttemptState, Job, JobId, Phase, Stage, State, waiting};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct JobView {
+    pub id: String,
+    pub name: String,
+    pub state: JobState,
+    pub start: Time,
+    pub end: Option<Time>,
+    pub maps: Count,
+    pub reduces: Count,
+    pub counters: Counters,
+    pub waiting: Option<String>,
+    pub error: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub attempts: Option<Vec<AttemptView>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum JobState {
+    Queued,
+    Running,
+    Done,
+    Failed,
+    Cancelled,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Count {
+    pub total: u32,
+    pub done: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AttemptView {
+    pub task: String,
+    pub node: String,
+    pub state: String,
+    pub start: Time,
+    pub end: Option<Time>,
+    pub error: Option<String>,
+}
+
+/// One step of watching a job.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Progress {
+    pub job: JobView,
+    /// The result's parts in order, once it can be fetched. An empty part has no blob.
+    pub parts: Option<Vec<Option<Hash>>>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct StatusView {
+    pub cluster: Option<String>,
+    pub node: String,
+    pub leader: Option<String>,
+    pub nodes: Vec<NodeView>,
+    pub strangers: Vec<StrangerView>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct NodeView {
+    pub name: String,
+    pub id: String,
+    pub alive: bool,
+    pub voter: bool,
+    pub slots: u32,
+    pub running: u32,
+    pub platform: String,
+}
+
+/// A nearby node that this one cannot talk to.
+#[derive(Serialize, Deserialize)]
+pub struct StrangerView {
+    pub address: String,
+    pub reason: String,
+    pub remedy: String,
+}
+
+impl JobView {
+    pub(super) fn new(state: &State, id: JobId, job: &Job) -> Self {
+        let count = |phase| Count { total: job.tally(phase).total, done: job.tally(phase).done };
+        let (job_state, error) = match &job.stage {
+            Stage::Unfinished if job.pending.len() == job.tasks.len() => (JobState::Queued, None),
+            Stage::Unfinished => (JobState::Running, None),
+            Stage::Done => (JobState::Done, None),
+            Stage::Failed(cause) => (JobState::Failed, Some(cause.clone())),
+            Stage::Cancelled(reason) => (JobState::Cancelled, Some(reason.clone())),
+        };
+        Self {
+            id: id.to_string(),
+            name: job.spec.name.clone(),
+            state: job_state,
+            start: job.opened,
+            end: job.ended,
+            maps: count(Phase::Map),
+            reduces: count(Phase::Reduce),
+            counters: job.counters.clone(),
+            waiting: waiting(state, id, job),
+            error,
+            attempts: None,
+        }
+    }
+
+    pub(super) fn with_attempts(state: &State, id: JobId, job: &Job) -> Self {
+        let all =
+            job.tasks.iter().flat_map(|(id, task)| task.attempts.iter().map(move |attempt| (id, attempt)));
+        let view = all.map(|(task, attempt)| {
+            let (name, error) = match &attempt.state {
+                AttemptState::Running => ("running", None),
+                AttemptState::Done => ("done", None),
+                AttemptState::Failed(cause) => ("failed", Some(cause.clone())),
+                AttemptState::Lost => ("lost", None),
+                AttemptState::Cancelled => ("cancelled", None),
+            };
+            let (task, node) = (task.to_string(), state.name(attempt.node));
+            AttemptView { task, node, state: name.to_owned(), start: attempt.start, end: attempt.end, error }
+        });
+        let mut attempts: Vec<_> = view.collect();
+        attempts.sort_by_key(|attempt| attempt.start);
+        Self { attempts: Some(attempts), ..Self::new(state, id, job) }
+    }
+}
+
+impl Progress {
+    /// Whether no more will follow.
+    pub fn is_final(&self) -> bool {
+        self.parts.is_some() || self.job.end.is_some()
+    }
+}

@@ -1,0 +1,217 @@
+//! Wires a node together and shuts it down, for a cluster or for one job on this machine alone.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use rustix::process::{Resource, Rlimit, getrlimit, getuid, setrlimit};
+use tokio::net::UnixListener;
+use tokio::sync::mpsc;
+use tokio::time::sleep;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::api::{Caller, Client, Member, Server};
+use crate::blob::{self, Blobs, Store};
+use crate::cluster::Cluster;
+use crate::folder::Folder;
+use crate::limits;
+use crate::p2p::{self, Address, Identity, Incoming, Key, Medium, Net, Service};
+use crate::raft::{Log, Replica};
+use crate::task::{NodeInfo, Nonce, Site, State};
+
+/// How much of this machine to use. What is left out follows from the machine.
+pub struct Share {
+    pub name: Option<String>,
+    pub slots: Option<u32>,
+    pub memory: Option<u64>,
+    pub exec: bool,
+}
+
+impl Share {
+    fn site(self, log: Log<State>, store: Store, net: Option<Net>) -> Result<Site> {
+        let memory = self.memory.unwrap_or_else(|| available_memory() / 2);
+        let fitting = memory.saturating_sub(limits::NODE_MEMORY) / limits::SLOT_MEMORY;
+        let cores = std::thread::available_parallelism().map_or(1, usize::from) as u64;
+        let slots = self.slots.unwrap_or(cores.min(fitting).max(1) as u32);
+        let least = (limits::NODE_MEMORY + u64::from(slots) * limits::SLOT_MEMORY) >> 20;
+        ensure!(u64::from(slots) <= fitting, "--slots {slots} needs --memory {least}M or more");
+        let name =
+            self.name.unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into_owned());
+        let platform = mr_job::label::PLATFORM.to_owned();
+        let info = NodeInfo { name, slots, platform, exec: self.exec, process: Nonce::random() };
+        // Connections and merges take more files than the usual soft limit allows.
+        let most = getrlimit(Resource::Nofile).maximum;
+        let _ = setrlimit(
+            Resource::Nofile,
+            Rlimit { current: Some(most.unwrap_or(10_240).min(65_536)), maximum: most },
+        );
+        Ok(Site { log, blobs: Blobs::new(store, net.clone()), net, info, memory })
+    }
+}
+
+fn available_memory() -> u64 {
+    let mut system = sysinfo::System::new();
+    system.refresh_memory();
+    system.available_memory().min(system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory))
+}
+
+/// 10 GiB, or a tenth of the free disk.
+fn default_cache(folder: &Path) -> u64 {
+    let free = rustix::fs::statvfs(folder).map_or(0, |disk| disk.f_bavail.saturating_mul(disk.f_frsize));
+    (free / 10).min(10 << 30)
+}
+
+pub struct Settings {
+    /// It must be locked.
+    pub folder: Folder,
+    pub key: Key,
+    pub key_file: Option<PathBuf>,
+    pub medium: Medium,
+    pub share: Share,
+    pub cache: Option<u64>,
+}
+
+/// Runs a node until something that it cannot do without fails. Dropping the future stops it.
+pub async fn run_node(settings: Settings, started: impl FnOnce(&NodeInfo, &Address)) -> Result<Infallible> {
+    let Settings { folder, key, key_file, medium, share, cache } = settings;
+    let (socket, _socket_file) = bind_api(&folder.socket())?;
+    let store = Store::open(&folder.store(), cache.unwrap_or_else(|| default_cache(folder.path())));
+    let store = store.with_context(|| format!("cannot open the blobs in {}", folder.store().display()))?;
+    let p2p::Started { net, address, incoming, running } =
+        Net::start(Identity::load_or_make(&folder.identity())?, key, medium)?;
+    let _peer_file = if let Address::Unix(path) = &address {
+        Some(tempfile::TempPath::try_from_path(path)?)
+    } else {
+        None
+    };
+    let replica = Replica::new(net.clone(), &folder.raft())?;
+    let site = share.site(Log::replicated(&replica), store, Some(net.clone()))?;
+    let cluster = Arc::new(Cluster::new(net.clone(), replica.clone(), folder.place()));
+    let server =
+        Server { site: site.clone(), member: Some(Member { net, cluster: cluster.clone(), key_file }) };
+    started(&site.info, &address);
+
+    let work = apart(async move { site.work().await });
+    tokio::select! {
+        error = apart(running) => Err(error),
+        outcome = apart({ let cluster = cluster.clone(); async move { cluster.run().await } }) => outcome,
+        never = work => Ok(never),
+        never = apart(serve_peers(incoming, server.clone(), replica)) => Ok(never),
+        never = serve_owner(socket, &server) => Ok(never),
+        never = narrate(&server.site, &cluster) => Ok(never),
+    }
+}
+
+/// Runs a part of the node as a task of its own, so that no other part can hold it up.
+async fn apart<T: Send + 'static>(part: impl Future<Output = T> + Send + 'static) -> T {
+    let ended = AbortOnDropHandle::new(tokio::spawn(part)).await;
+    ended.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+}
+
+/// The socket, and a guard that deletes its file.
+fn bind_api(path: &Path) -> Result<(UnixListener, tempfile::TempPath)> {
+    p2p::prepare_socket(path)?;
+    let socket = UnixListener::bind(path).with_context(|| format!("cannot listen on {}", path.display()))?;
+    fs::set_permissions(path, Permissions::from_mode(0o600))?;
+    Ok((socket, tempfile::TempPath::try_from_path(path)?))
+}
+
+async fn serve_owner(socket: UnixListener, server: &Server) -> Infallible {
+    loop {
+        match socket.accept().await {
+            // The socket's mode was set only after it was bound.
+            Ok((stream, _))
+                if stream.peer_cred().is_ok_and(|peer| [0, getuid().as_raw()].contains(&peer.uid())) =>
+            {
+                tokio::spawn(server.clone().serve(Box::new(stream), Caller::Owner));
+            }
+            Ok(_) => {}
+            Err(error) => {
+                tracing::warn!("cannot accept a command: {error}");
+                sleep(Duration::from_secs(1)).await;
+            }
+        }
+    }
+}
+
+async fn serve_peers(
+    mut incoming: mpsc::Receiver<Incoming>,
+    server: Server,
+    replica: Arc<Replica<State>>,
+) -> Infallible {
+    loop {
+        let Incoming { service, stream } = incoming.recv().await.expect("the server holds the network");
+        let (server, replica) = (server.clone(), replica.clone());
+        tokio::spawn(async move {
+            let served = match service {
+                Service::Raft | Service::RaftBulk => replica.serve(stream).await,
+                Service::Blob => blob::serve(server.site.blobs.store, stream).await.map_err(Into::into),
+                Service::Api => return server.serve(stream, Caller::Remote).await,
+            };
+            if let Err(error) = served {
+                tracing::debug!(?service, %error, "a request failed");
+            }
+        });
+    }
+}
+
+/// Tells the node's console who comes, goes and leads.
+async fn narrate(site: &Site, cluster: &Cluster) -> Infallible {
+    let (mut leader, mut living) = (None, BTreeMap::new());
+    loop {
+        sleep(Duration::from_millis(500)).await;
+        let Some(now_leading) = cluster.status().leader else {
+            if leader.take().is_some() {
+                tracing::info!("no leader is in reach");
+            }
+            continue;
+        };
+        site.log.read(|state| {
+            let now: BTreeMap<_, _> = state.living().map(|(id, node)| (id, node.info.name.clone())).collect();
+            now.iter()
+                .filter(|(id, _)| !living.contains_key(*id))
+                .for_each(|(_, name)| tracing::info!("{name} is here"));
+            living
+                .iter()
+                .filter(|(id, _)| !now.contains_key(*id))
+                .for_each(|(_, name)| tracing::info!("{name} is gone"));
+            if now.contains_key(&now_leading) && leader.replace(now_leading) != Some(now_leading) {
+                tracing::info!("{} leads", state.name(now_leading));
+            }
+            living = now;
+        });
+    }
+}
+
+/// This machine working alone: the same scheduler, runners and API, with the log in memory.
+pub struct Alone {
+    server: Server,
+    _work: AbortOnDropHandle<Infallible>,
+}
+
+impl Alone {
+    /// Blobs go in `scratch`, which the caller deletes.
+    pub fn start(share: Share, scratch: &Path) -> Result<Self> {
+        let store = Store::open(scratch, u64::MAX)
+            .with_context(|| format!("cannot write in {}", scratch.display()))?;
+        let site = share.site(Log::in_memory(), store, None)?;
+        ensure!(site.info.slots > 0, "a machine that works alone needs --slots 1 or more");
+        let server = Server { site: site.clone(), member: None };
+        Ok(Self { server, _work: AbortOnDropHandle::new(tokio::spawn(async move { site.work().await })) })
+    }
+
+    pub async fn connect(&self) -> Result<Client> {
+        let (ours, theirs) = tokio::io::duplex(1 << 20);
+        tokio::spawn(self.server.clone().serve(Box::new(theirs), Caller::Owner));
+        Client::new(Box::new(ours)).await
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.server.site.blobs.store
+    }
+}

@@ -1,0 +1,91 @@
+//! The protocol by which nodes fetch blobs and segments from each other.
+
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::sync::Arc;
+
+use mr_job::protocol::{Hash, frame};
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncWriteExt, BufWriter};
+
+use super::{Store, no_copy, transfer};
+use crate::disk::blocking;
+use crate::p2p::{Net, NodeId, Service};
+use crate::wire::{self, Stream};
+
+#[derive(Serialize, Deserialize)]
+struct Request {
+    blobs: Vec<Hash>,
+    /// The segment that is wanted of each, or `None` for all of it.
+    part: Option<u32>,
+    /// An earlier answer did not match its hash, so the holder should check its copy.
+    doubt: bool,
+}
+
+/// For each blob the holder sends `Some` of this and then the bytes, or `None` and no more.
+#[derive(Serialize, Deserialize)]
+struct Header {
+    len: u64,
+    hash: Hash,
+}
+
+/// Answers one request.
+pub async fn serve(store: Arc<Store>, mut stream: Stream) -> io::Result<()> {
+    let Request { blobs, part, doubt } = wire::receive(&mut stream).await?;
+    let mut stream = BufWriter::with_capacity(64 << 10, stream);
+    for blob in blobs {
+        let store = store.clone();
+        let Some((file, offset, header)) = blocking(move || find(&store, blob, part, doubt)).await? else {
+            stream.write_all(&frame(&None::<Header>)).await?;
+            break;
+        };
+        stream.write_all(&frame(&Some(&header))).await?;
+        transfer::send(&mut stream, &file, offset, header.len).await?;
+    }
+    stream.shutdown().await
+}
+
+fn find(
+    store: &Store,
+    blob: Hash,
+    part: Option<u32>,
+    doubt: bool,
+) -> io::Result<Option<(File, u64, Header)>> {
+    let Some(part) = part else {
+        let Some(file) = store.read(blob, doubt)? else { return Ok(None) };
+        let len = file.metadata()?.len();
+        return Ok(Some((file, 0, Header { len, hash: blob })));
+    };
+    let Some(segment) = store.segment(blob, part, doubt)? else { return Ok(None) };
+    Ok(Some((File::open(store.path(blob))?, segment.offset, Header { len: segment.len, hash: segment.hash })))
+}
+
+/// Fetches `blobs`, or one segment of each, into `file` end to end. Returns their lengths.
+pub(super) async fn download(
+    net: &Net,
+    holder: NodeId,
+    blobs: &[Hash],
+    part: Option<u32>,
+    file: &File,
+) -> io::Result<Vec<u64>> {
+    let attempt = async |doubt| {
+        let mut stream = net.open(holder, Service::Blob).await?;
+        wire::send(&mut stream, &Request { blobs: blobs.to_vec(), part, doubt }).await?;
+        let (mut lens, mut offset) = (Vec::new(), 0);
+        for &blob in blobs {
+            let header = wire::receive::<Option<Header>>(&mut stream).await?;
+            let header = header.ok_or_else(no_copy)?;
+            // A segment's hash comes from a table that the holder checked against the blob's name.
+            let expected = if part.is_some() { header.hash } else { blob };
+            transfer::receive(&mut stream, file, offset, header.len, expected).await?;
+            lens.push(header.len);
+            offset += header.len;
+        }
+        file.set_len(offset)?;
+        io::Result::Ok(lens)
+    };
+    match attempt(false).await {
+        Err(error) if error.kind() == ErrorKind::InvalidData => attempt(true).await,
+        outcome => outcome,
+    }
+}

@@ -1,0 +1,137 @@
+//! Gathers a result's parts out of sight, then hands them over whole or not at all.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use mr_job::protocol::Hash;
+use tempfile::TempDir;
+
+use crate::api::Client;
+use crate::blob::Store;
+use crate::disk;
+use crate::task::JobId;
+
+pub struct Output {
+    /// `None` is standard output.
+    folder: Option<PathBuf>,
+    /// On the same file system as `folder`, so that parts move there by renaming.
+    scratch: TempDir,
+    parts: Vec<PathBuf>,
+}
+
+impl Output {
+    /// Refuses a folder that is in use.
+    pub fn prepare(folder: Option<&Path>) -> Result<Self> {
+        let folder = folder.map(vacant).transpose()?;
+        let place = match &folder {
+            Some(folder) => {
+                folder.ancestors().skip(1).find(|above| above.is_dir()).unwrap_or(Path::new("/")).to_owned()
+            }
+            // `/tmp` is often in memory, and a result may be larger than that.
+            None if std::env::var_os("TMPDIR").is_none() && is_writable("/var/tmp") => {
+                PathBuf::from("/var/tmp")
+            }
+            None => std::path::absolute(std::env::temp_dir())?,
+        };
+        let scratch = tempfile::Builder::new().prefix(".mr-node-").tempdir_in(&place);
+        let advice = if folder.is_some() { "choose another -o" } else { "set TMPDIR" };
+        let scratch = scratch.map_err(|error| {
+            anyhow::anyhow!("cannot write in {}: {}; {advice}", place.display(), error.kind())
+        })?;
+        Ok(Self { folder, scratch, parts: Vec::new() })
+    }
+
+    /// A folder for a machine that works alone to keep its blobs in.
+    pub fn workspace(&self) -> PathBuf {
+        self.scratch.path().join("work")
+    }
+
+    fn staged(&self) -> PathBuf {
+        self.scratch.path().join("result")
+    }
+
+    /// Fetches the parts, in place of any from an earlier try. Those in `own` store are moved, not copied.
+    pub async fn gather(
+        &mut self,
+        client: &mut Client,
+        job: JobId,
+        parts: &[Option<Hash>],
+        own: Option<&Store>,
+    ) -> Result<()> {
+        let staged = self.staged();
+        self.parts.drain(..).try_for_each(fs::remove_file)?;
+        fs::create_dir_all(&staged)?;
+        // Names must sort as the parts do, however many there are.
+        let width = parts.len().saturating_sub(1).to_string().len().max(5);
+        let mut fetched = HashMap::<Hash, PathBuf>::new();
+        for (index, &blob) in parts.iter().enumerate() {
+            let path = staged.join(format!("part-{index:0width$}"));
+            let file = File::create(&path).context("cannot save a part of the result")?;
+            self.parts.push(path.clone());
+            let Some(blob) = blob else { continue };
+            match (fetched.get(&blob), own) {
+                (Some(twin), _) => drop(fs::copy(twin, &path)?),
+                (None, Some(store)) => {
+                    // Renaming over a file would have some file systems flush the part.
+                    fs::remove_file(&path)?;
+                    fs::rename(store.path(blob), &path)?;
+                }
+                (None, None) => client.get(job, blob, &file).await?,
+            }
+            fetched.insert(blob, path);
+        }
+        Ok(())
+    }
+
+    /// Makes the folder appear, or prints the parts.
+    pub async fn publish(self) -> Result<()> {
+        let Some(folder) = &self.folder else {
+            let parts = self.parts.clone();
+            return disk::blocking(move || {
+                let mut out = io::stdout().lock();
+                parts.iter().try_for_each(|part| io::copy(&mut File::open(part)?, &mut out).map(drop))?;
+                Ok(out.flush()?)
+            })
+            .await;
+        };
+        File::create(self.staged().join("_SUCCESS"))?;
+        let moved = fs::create_dir_all(disk::parent(folder)).and_then(|()| fs::rename(self.staged(), folder));
+        if let Err(error) = moved {
+            let kept = self.staged();
+            let _ = fs::remove_dir_all(self.workspace());
+            let _ = self.scratch.keep();
+            bail!("cannot make {}: {error}; the result is in {}", folder.display(), kept.display());
+        }
+        Ok(())
+    }
+}
+
+fn is_writable(folder: &str) -> bool {
+    rustix::fs::access(folder, rustix::fs::Access::WRITE_OK).is_ok()
+}
+
+/// The full path of a folder that is missing, or empty and can be replaced.
+fn vacant(folder: &Path) -> Result<PathBuf> {
+    let name = folder.display();
+    match fs::read_dir(folder) {
+        Err(error) if error.kind() == ErrorKind::NotFound && !folder.is_symlink() => {
+            Ok(std::path::absolute(folder)?)
+        }
+        Err(error) => bail!("cannot use {name} as the output folder: {}; choose another -o", error.kind()),
+        Ok(mut entries) => {
+            ensure!(
+                entries.next().is_none(),
+                "the output folder {name} is not empty; remove it, or choose another -o"
+            );
+            let full = folder.canonicalize()?;
+            let is_mount = full.metadata()?.dev() != disk::parent(&full).metadata()?.dev();
+            let is_fixed = is_mount || std::env::current_dir().is_ok_and(|current| current == full);
+            ensure!(!is_fixed, "the output folder {name} cannot be replaced; give -o a new folder inside it");
+            Ok(full)
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! `run` and `submit`.
+
+use std::io::{self, Write};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use tokio::time::timeout;
+
+use super::args::{JobArgs, OutputArgs, ShareArgs, Target};
+use super::jobs::{follow, parts_of};
+use super::output::Output;
+use super::plan::Plan;
+use super::progress::Meter;
+use super::text::{counted, duration, note};
+use super::{interruptible, report};
+use crate::api::{Client, Error, JobView};
+use crate::app::{Alone, Share};
+use crate::blob::Store;
+use crate::limits;
+use crate::task::JobId;
+
+/// How often `run` asks for a result whose parts are lost before it has fetched them all.
+const TRIES: usize = 5;
+/// How long a command that gives up tries to cancel its job. The cluster does so anyway, later.
+const FAREWELL: Duration = Duration::from_secs(2);
+
+pub async fn run(
+    target: &Target,
+    job: JobArgs,
+    output: OutputArgs,
+    local: bool,
+    share: ShareArgs,
+) -> Result<()> {
+    anyhow::ensure!(
+        !target.json || output.folder.is_some(),
+        "--json needs -o, to keep the report apart from the result"
+    );
+    let start = Instant::now();
+    let plan = Plan::new(job, false)?;
+    let (id, mut opened) = (plan.id, false);
+    let work = async {
+        let mut output = Output::prepare(output.folder.as_deref())?;
+        let view = match choose(target, local).await? {
+            Ok(mut client) => {
+                opened = true;
+                send(plan, &mut client, false).await?;
+                target.remember(id);
+                note(format!("Running job {id} on the cluster."));
+                collect(&mut client, id, &mut output, None, target.json).await?
+            }
+            Err(reason) => {
+                let share = Share { name: None, slots: share.slots, memory: share.memory, exec: true };
+                let alone = Alone::start(share, &output.workspace())?;
+                let mut client = alone.connect().await?;
+                send(plan, &mut client, true).await?;
+                note(format!("Running on this machine alone{reason}."));
+                collect(&mut client, id, &mut output, Some(alone.store()), target.json).await?
+            }
+        };
+        opened = false;
+        output.publish().await?;
+        Ok(view)
+    };
+    let outcome = interruptible(work).await;
+    if opened {
+        withdraw(target, id).await;
+    }
+    let view = outcome?;
+    let (maps, reduces) = (counted(view.maps.total, "map"), counted(view.reduces.total, "reduce"));
+    note(format!("Done in {}: {maps}, {reduces}.", duration(start.elapsed())));
+    view.counters.iter().for_each(|(name, count)| note(format!("  {name}: {count}")));
+    if target.json { report::job(&view, true) } else { Ok(()) }
+}
+
+/// A node whose cluster can work, or else why this machine works alone.
+async fn choose(target: &Target, local: bool) -> Result<Result<Client, &'static str>> {
+    if local {
+        return Ok(Err(""));
+    }
+    if target.is_explicit() {
+        let mut client = target.connect().await?;
+        return client.ready(limits::MAJORITY).await.map(|()| Ok(client));
+    }
+    let Ok(Some(mut client)) = target.connect_here().await else {
+        return Ok(Err(", since no node is running"));
+    };
+    let ready = client.ready(limits::MAJORITY_FOR_RUN).await;
+    Ok(ready.map(|()| client).map_err(|_| ", since its node's cluster has no majority"))
+}
+
+async fn send(plan: Plan, client: &mut Client, in_place: bool) -> Result<()> {
+    let meter = Meter::for_input(plan.size);
+    plan.send(client, in_place, |bytes| meter.sent(bytes)).await
+}
+
+/// Fetches the whole result, and only then lets the job end: a part that is lost until then is made again.
+async fn collect(
+    client: &mut Client,
+    id: JobId,
+    output: &mut Output,
+    own: Option<&Store>,
+    details: bool,
+) -> Result<JobView> {
+    let mut tries = 1..TRIES;
+    let view = loop {
+        let progress = follow(client, id, true).await?;
+        match output.gather(client, id, &parts_of(&progress)?, own).await {
+            Ok(()) => break progress.job,
+            Err(error) if error.is::<Error>() && tries.next().is_some() => {}
+            Err(error) => return Err(error),
+        }
+    };
+    // The result is here, whether or not the cluster can be told.
+    let delivered = client.deliver(id).await;
+    if details && delivered.is_ok() { client.job(id).await } else { Ok(view) }
+}
+
+/// Cancels a job that its command has given up on. The first connection may be in mid-message.
+async fn withdraw(target: &Target, id: JobId) {
+    let _ = timeout(FAREWELL, async { target.connect().await?.cancel(id).await }).await;
+}
+
+pub async fn submit(target: &Target, job: JobArgs) -> Result<()> {
+    let plan = Plan::new(job, true)?;
+    let (id, mut client) = (plan.id, target.connect().await?);
+    let work = async {
+        let mut meter = Meter::for_input(plan.size);
+        match plan.send(&mut client, false, |bytes| meter.sent(bytes)).await {
+            // A job that fails before it is all sent has still been submitted, and `job` tells why.
+            Err(error) if matches!(error.downcast_ref(), Some(Error::Failed(_))) => {}
+            outcome => outcome?,
+        }
+        client.secure(|reason| meter.wait(Some(reason))).await
+    };
+    if let Err(error) = interruptible(work).await {
+        withdraw(target, id).await;
+        return Err(error);
+    }
+    target.remember(id);
+    let line =
+        if target.json { serde_json::json!({ "id": id.to_string() }).to_string() } else { id.to_string() };
+    Ok(writeln!(io::stdout(), "{line}")?)
+}

@@ -1,0 +1,62 @@
+//! Packs splits into chunks: the blobs in which input travels to a cluster.
+
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
+
+use anyhow::{Context, Result, ensure};
+use mr_job::protocol::{Hash, Lines};
+
+use super::{Piece, Split};
+
+/// Bytes of the user's files, end to end.
+pub struct Chunk {
+    pub hash: Hash,
+    pub sources: Vec<Lines>,
+}
+
+impl Chunk {
+    /// Reads and hashes the bytes, and returns the splits as they lie in the chunk.
+    pub fn pack(splits: Vec<Vec<Lines>>) -> Result<(Self, Vec<Split>)> {
+        let chunk = Self::of(splits.concat())?;
+        let mut end = 0;
+        let mut piece = |Lines { extent, file, first_line }| {
+            end += extent.len;
+            Piece { file, first_line, offset: end - extent.len, len: extent.len }
+        };
+        let split = |lines: Vec<Lines>| Split::Chunk {
+            blob: chunk.hash,
+            pieces: lines.into_iter().map(&mut piece).collect(),
+        };
+        let splits = splits.into_iter().map(split).collect();
+        Ok((chunk, splits))
+    }
+
+    /// Reads and hashes the bytes.
+    pub fn of(lines: Vec<Lines>) -> Result<Self> {
+        let mut sources = Vec::<Lines>::new();
+        for next in lines {
+            match sources.last_mut().map(|last| &mut last.extent) {
+                Some(last)
+                    if last.path == next.extent.path && last.offset + last.len == next.extent.offset =>
+                {
+                    last.len += next.extent.len;
+                }
+                _ => sources.push(next),
+            }
+        }
+        let mut hasher = blake3::Hasher::new();
+        for Lines { extent, file: name, .. } in &sources {
+            let before = hasher.count();
+            let read = File::open(&extent.path).and_then(|mut file| {
+                file.seek(SeekFrom::Start(extent.offset))?;
+                hasher.update_reader(file.take(extent.len)).map(drop)
+            });
+            read.with_context(|| format!("cannot read {name}"))?;
+            ensure!(
+                hasher.count() - before == extent.len,
+                "{name} shrank while it was read; run the job again"
+            );
+        }
+        Ok(Self { hash: hasher.finalize().into(), sources })
+    }
+}

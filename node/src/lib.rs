@@ -1,0 +1,29 @@
+//! mr-node: MapReduce for the machines you already have. `docs/architecture.md` is the tour.
+//!
+//! Each module imports only from those listed after it.
+
+pub mod cli;
+
+mod app;
+
+mod folder;
+
+mod api;
+
+mod cluster;
+
+mod task;
+
+mod input;
+
+mod raft;
+
+mod blob;
+
+mod p2p;
+
+mod wire;
+
+mod disk;
+
+mod limits;

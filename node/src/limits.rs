@@ -1,0 +1,66 @@
+//! A node's limits and timings, each with its unit and reason. The engine's are in `mr_job::limits`.
+
+use std::time::Duration;
+
+/// Map tasks in one job. Every node holds a record of each in memory.
+pub const MAP_TASKS: usize = 1_000_000;
+
+/// Files in one split, which keeps an entry of the replicated log small.
+pub const FILES_PER_SPLIT: usize = 2_000;
+
+/// Bytes in a job's parameters together. They travel through the replicated log.
+pub const PARAMS: usize = 1 << 20;
+
+/// Bytes in a job's executable, which is read whole to find its label.
+pub const EXECUTABLE: u64 = 1 << 30;
+
+/// Bytes of a task's error that are kept.
+pub const ERROR: usize = 4 << 10;
+
+/// Times that a task may lose its node before it is taken for the cause.
+pub const LOSSES: usize = 12;
+
+/// Bytes in one message from a client or an admitted peer. The longest is a snapshot.
+pub const MESSAGE: usize = 1 << 30;
+
+/// Bytes in one message from a peer that has not proved that it holds the key.
+pub const STRANGER_MESSAGE: usize = 1 << 10;
+
+/// Connections that may be proving themselves at once.
+pub const HANDSHAKES: usize = 256;
+
+/// Streams on one connection, which is the most that yamux's receive window allows.
+pub const STREAMS: usize = 4096;
+
+/// Addresses that a node dials, and strangers that it remembers. Anyone on the LAN can announce some.
+pub const ADDRESSES: usize = 1024;
+
+/// Bytes that a node keeps for itself out of `--memory`.
+pub const NODE_MEMORY: u64 = 24 << 20;
+
+/// The fewest bytes that a slot works with.
+pub const SLOT_MEMORY: u64 = 4 << 20;
+
+/// How long a connection has to prove itself.
+pub const HANDSHAKE: Duration = Duration::from_secs(5);
+
+/// How long a peer may say nothing before its connection is closed. It speaks every second.
+pub const SILENCE: Duration = Duration::from_secs(5);
+
+/// How long a node may be out of touch before its tasks move. It covers a redial.
+pub const ABSENCE: Duration = Duration::from_millis(1500);
+
+/// How long a job that needs its client outlives it.
+pub const CLIENT_ABSENCE: Duration = Duration::from_secs(60);
+
+/// How long a task tries to fetch from a node that the leader still hears from.
+pub const FETCH: Duration = Duration::from_secs(15);
+
+/// How long a command waits for a majority. It covers several elections.
+pub const MAJORITY: Duration = Duration::from_secs(6);
+
+/// How long `run` waits for a majority before it works alone.
+pub const MAJORITY_FOR_RUN: Duration = Duration::from_secs(3);
+
+/// How long a removed job is remembered, so that a returning node cannot bring it back.
+pub const REMOVAL: Duration = Duration::from_secs(30 * 24 * 3600);

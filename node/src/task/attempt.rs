@@ -1,0 +1,154 @@
+//! One attempt on this node: fetch what it needs, have a runner do it, and store what it made.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow};
+use mr_job::protocol::{Bounds, Extent, Hash, Identity, Lines, Order, Product, Work};
+use tokio::time::sleep;
+
+use super::runner::Pool;
+use super::state::Outcome;
+use super::{AttemptId, Phase, Role, Site, State, TaskId};
+use crate::blob::{Gathered, Unfetched};
+use crate::input::{Piece, Split};
+use crate::limits;
+use crate::p2p::NodeId;
+
+const RETRY: Duration = Duration::from_millis(100);
+
+/// What the state says about an attempt, read at one moment.
+struct Brief {
+    identity: Identity,
+    executable: Option<Hash>,
+    reducers: u32,
+    bounds: Option<Bounds>,
+    split: Option<Split>,
+    /// Whole blobs that it needs, and who holds each.
+    inputs: Vec<(Hash, Vec<NodeId>)>,
+    /// For a reduce, each map's output and the node to fetch it from.
+    map_outputs: Vec<(Hash, NodeId)>,
+    role: Role,
+    flush: bool,
+}
+
+impl Brief {
+    /// `None` if no living node holds something that it needs.
+    fn read(state: &State, site: &Site, id: AttemptId) -> Option<Self> {
+        let (job, me, TaskId(phase, _)) = (state.jobs.get(&id.job)?, site.me(), id.task);
+        let spec = &job.spec;
+        let input = |blob| {
+            let holders: Vec<_> = state.living_holders(job, Role::Input, blob).collect();
+            (!holders.is_empty()).then_some((blob, holders))
+        };
+        let map_output =
+            |blob| Some((blob, state.living_holders(job, Role::Work, blob).max_by_key(|&node| node == me)?));
+        let maps = (phase == Phase::Reduce).then(|| job.outputs(Phase::Map).flatten());
+        Some(Self {
+            identity: Identity {
+                job: spec.name.clone(),
+                task: id.task.to_string(),
+                attempt: id.number,
+                node: site.info.name.clone(),
+                params: spec.params.clone(),
+            },
+            executable: spec.program.blob(),
+            reducers: spec.reducers,
+            bounds: job.bounds().filter(|_| phase == Phase::Map).cloned(),
+            split: job.split(id.task).cloned(),
+            inputs: job.inputs(id.task).map(input).collect::<Option<_>>()?,
+            map_outputs: maps.into_iter().flatten().map(map_output).collect::<Option<_>>()?,
+            role: job.role(phase),
+            flush: job.safeguards(job.role(phase)),
+        })
+    }
+
+    async fn fetch(&self, site: &Site, id: AttemptId) -> Result<Gathered, Unfetched> {
+        for (blob, holders) in &self.inputs {
+            site.blobs.fetch(*blob, holders, &Role::Input.pin(id.job)).await?;
+        }
+        site.blobs.gather(&self.map_outputs, id.task.1).await
+    }
+}
+
+pub(super) async fn run(site: &Site, pool: &Pool, id: AttemptId) -> Outcome {
+    let (start, mut failing_since) = (Instant::now(), None);
+    // A holder that has died or lost its copy soon leaves the state, so a failed fetch is just repeated.
+    let made = loop {
+        let Some(brief) = site.log.read(|state| Brief::read(state, site, id)) else {
+            return Outcome::Starved;
+        };
+        match brief.fetch(site, id).await {
+            Ok(gathered) => break execute(site, pool, id, brief, &gathered).await,
+            Err(Unfetched { holder, error })
+                if failing_since.get_or_insert_with(Instant::now).elapsed() > limits::FETCH =>
+            {
+                break Err(anyhow!(
+                    "cannot fetch from {}: {error}",
+                    site.log.read(|state| state.name(holder))
+                ));
+            }
+            Err(_) => sleep(RETRY).await,
+        }
+    };
+    match made {
+        Ok(product) => Outcome::Done(product, start.elapsed().as_micros() as u64),
+        Err(error) => {
+            let mut error = format!("{error:#}");
+            error.truncate(error.floor_char_boundary(limits::ERROR));
+            Outcome::Failed(error)
+        }
+    }
+}
+
+async fn execute(
+    site: &Site,
+    pool: &Pool,
+    id: AttemptId,
+    brief: Brief,
+    gathered: &Gathered,
+) -> Result<Product> {
+    let Brief { identity, executable, reducers, bounds, split, role, flush, .. } = brief;
+    let store = &site.blobs.store;
+    let input = split.map_or(Ok(Vec::new()), |split| lines(site, split))?;
+    let work = match id.task.0 {
+        Phase::Sample => Work::Sample { input, reducers },
+        Phase::Map => Work::Map { input, reducers, bounds },
+        Phase::Reduce => Work::Reduce { segments: gathered.segments.clone() },
+    };
+    let output = store.draft();
+    let order = Order { identity, work, memory: engine_memory(site), output: output.to_owned() };
+    anyhow::ensure!(executable.is_none() || site.info.exec, "this node was started with --no-exec");
+    let product = pool.run(executable.map(|blob| store.path(blob)), &order).await?;
+    if let Some(blob) = product.blob {
+        let pin = role.pin(id.job);
+        let stored = site.blobs.on_disk(move |store| {
+            store.insert(output, blob, &pin)?;
+            if flush { store.flush(blob, &pin) } else { Ok(()) }
+        });
+        stored.await.context("cannot store the task's output")?;
+    }
+    Ok(product)
+}
+
+fn lines(site: &Site, split: Split) -> Result<Vec<Lines>> {
+    match split {
+        Split::InPlace(lines) => {
+            site.net.is_none().then_some(lines).context("a node reads no paths that it is sent")
+        }
+        Split::Chunk { blob, pieces } => {
+            let path = site.blobs.store.path(blob);
+            let in_chunk = |Piece { file, first_line, offset, len }| Lines {
+                extent: Extent { path: path.clone(), offset, len },
+                file,
+                first_line,
+            };
+            Ok(pieces.into_iter().map(in_chunk).collect())
+        }
+    }
+}
+
+/// A slot's share of `--memory`, less an eighth for the runner's code and small buffers.
+fn engine_memory(site: &Site) -> usize {
+    let share = site.memory.saturating_sub(limits::NODE_MEMORY) / u64::from(site.info.slots.max(1));
+    (share / 8 * 7) as usize
+}

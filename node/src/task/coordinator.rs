@@ -1,0 +1,41 @@
+//! Runs the scheduler for as long as this node leads.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use tokio::time::{sleep, timeout};
+
+use super::Site;
+use super::scheduler::Scheduler;
+use crate::raft::Time;
+
+/// How often the scheduler looks at the clock, and this node at whether it leads.
+const TICK: Duration = Duration::from_millis(50);
+
+pub(super) async fn run(site: &Site) -> Infallible {
+    loop {
+        while !site.log.is_leading() {
+            sleep(TICK).await;
+        }
+        let deposed = async {
+            while site.log.is_leading() {
+                sleep(TICK).await;
+            }
+        };
+        tokio::select! {
+            () = lead(site) => {}
+            () = deposed => {}
+        }
+    }
+}
+
+async fn lead(site: &Site) {
+    site.log.catch_up().await;
+    let (mut scheduler, mut changes) = (Scheduler::default(), site.log.subscribe());
+    let is_connected = |node| site.net.as_ref().is_none_or(|net| net.is_connected(node));
+    while site.log.is_leading() {
+        let commands = scheduler.plan(&changes.borrow_and_update(), Time::now(), &is_connected);
+        site.log.propose(commands).await;
+        let _ = timeout(TICK, changes.changed()).await;
+    }
+}

@@ -1,0 +1,52 @@
+//! Jobs and their tasks: the replicated state, the scheduler, and each node's part in the work.
+//!
+//! [`State`] and the scheduler are pure. The three loops around them act only on what this node's copy
+//! of the state says, so each is free to crash, lag or repeat itself.
+
+mod attempt;
+pub mod builtin;
+mod coordinator;
+mod ids;
+mod keeper;
+mod runner;
+mod scheduler;
+mod spec;
+mod state;
+#[cfg(test)]
+mod tests;
+mod waiting;
+mod worker;
+
+use std::convert::Infallible;
+
+pub use ids::{AttemptId, JobId, Nonce, Phase, TaskId};
+pub use spec::{NodeInfo, Program, Spec};
+pub use state::{AttemptState, Command, Job, Role, Stage, State};
+pub use waiting::waiting;
+
+use crate::blob::Blobs;
+use crate::p2p::{Net, NodeId};
+use crate::raft::Log;
+
+/// All that a node does its part with.
+#[derive(Clone)]
+pub struct Site {
+    pub log: Log<State>,
+    pub blobs: Blobs,
+    /// `None` for a machine that works alone, which is the only kind that reads files in place.
+    pub net: Option<Net>,
+    pub info: NodeInfo,
+    /// Bytes for the node and all its runners.
+    pub memory: u64,
+}
+
+impl Site {
+    pub fn me(&self) -> NodeId {
+        self.blobs.me()
+    }
+
+    /// Runs this node's tasks, looks after its blobs, and schedules whenever it leads.
+    pub async fn work(&self) -> Infallible {
+        tokio::join!(coordinator::run(self), worker::run(self), keeper::run(self)).0
+    }
+}

@@ -1,0 +1,164 @@
+//! Runner processes, which keep job code out of the node. Dropping one kills its process group.
+
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use mr_job::protocol::{Order, Product, RUNNER_FLAG, Report};
+use rustix::process::{Pid, Signal, kill_process_group};
+use tokio::io::{AsyncReadExt, BufReader};
+use tokio::net::UnixStream;
+use tokio::net::unix::pipe;
+use tokio::process::{Child, Command};
+use tokio::time::{sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::{limits, wire};
+
+/// Bytes at the end of a runner's output that are kept, to explain a crash.
+const TAIL: usize = limits::ERROR / 2;
+
+/// How long a dying runner is waited for.
+const GRACE: Duration = Duration::from_secs(1);
+
+/// The idle runners. With the busy ones, there are never more than slots.
+#[derive(Clone, Default)]
+pub(super) struct Pool {
+    idle: Arc<Mutex<Vec<Runner>>>,
+}
+
+impl Pool {
+    /// Runs an order in a job's `executable`, or in this program if there is none.
+    pub async fn run(&self, executable: Option<PathBuf>, order: &Order) -> Result<Product> {
+        let mut runner = match self.take(&executable) {
+            Some(runner) => runner,
+            None => Runner::start(executable).await.context("cannot start a runner")?,
+        };
+        // After a failure the job's code may be in any state, so its runner is not used again.
+        let product = runner.run(order).await?;
+        self.idle.lock().unwrap().push(runner);
+        Ok(product)
+    }
+
+    fn take(&self, executable: &Option<PathBuf>) -> Option<Runner> {
+        let mut idle = self.idle.lock().unwrap();
+        idle.retain_mut(|runner| matches!(runner.child.try_wait(), Ok(None)));
+        let fitting = idle.iter().position(|runner| runner.executable == *executable);
+        // One that does not fit makes way for the new one.
+        let taken = fitting.map(|at| idle.swap_remove(at)).or_else(|| idle.pop());
+        taken.filter(|runner| runner.executable == *executable)
+    }
+
+    pub fn has_idle(&self) -> bool {
+        !self.idle.lock().unwrap().is_empty()
+    }
+
+    pub fn dismiss_idle(&self) {
+        self.idle.lock().unwrap().clear();
+    }
+}
+
+struct Runner {
+    executable: Option<PathBuf>,
+    child: Child,
+    group: Pid,
+    socket: BufReader<UnixStream>,
+    /// Ends with the last of what the runner printed, once all that share its output are gone.
+    printed: AbortOnDropHandle<Vec<u8>>,
+}
+
+impl Runner {
+    async fn start(executable: Option<PathBuf>) -> Result<Self> {
+        let (socket, its_socket) = std::os::unix::net::UnixStream::pair()?;
+        let (output, its_output) = io::pipe()?;
+        let mut command = match &executable {
+            Some(path) => {
+                fs::set_permissions(path, fs::Permissions::from_mode(0o700))?;
+                Command::new(path)
+            }
+            None => Command::new(this_program()?),
+        };
+        command.arg0("mr-runner").arg(RUNNER_FLAG).process_group(0).current_dir("/");
+        command.stdin(OwnedFd::from(its_socket)).stdout(its_output.try_clone()?).stderr(its_output);
+        // The cluster key may be among the node's settings.
+        for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"MR_")) {
+            command.env_remove(name);
+        }
+        let child = spawn(command).await?;
+        let group = child.id().and_then(|id| Pid::from_raw(id as i32)).context("it has no process id")?;
+        socket.set_nonblocking(true)?;
+        let socket = BufReader::new(UnixStream::from_std(socket)?);
+        let printed =
+            AbortOnDropHandle::new(tokio::spawn(tail(pipe::Receiver::from_owned_fd(output.into())?)));
+        Ok(Self { executable, child, group, socket, printed })
+    }
+
+    async fn run(&mut self, order: &Order) -> Result<Product> {
+        let exchange = async {
+            wire::send(&mut self.socket, order).await?;
+            wire::receive_within::<Report>(&mut self.socket, mr_job::limits::MESSAGE).await
+        };
+        tokio::select! {
+            biased;
+            report = exchange => match report {
+                Ok(report) => return report.map_err(|error| anyhow!(error)),
+                // It is dying, most likely, and its own status says more than that of a kill.
+                Err(_) => drop(timeout(GRACE, self.child.wait()).await),
+            },
+            // A process that it forked may hold the socket open after it has died.
+            _ = self.child.wait() => {}
+        }
+        self.kill();
+        let status = self.child.wait().await?;
+        let printed = timeout(GRACE, &mut self.printed).await.ok().and_then(Result::ok);
+        match String::from_utf8_lossy(&printed.unwrap_or_default()).trim() {
+            "" => bail!("the job's process ended with {status}"),
+            printed => bail!("the job's process ended with {status}, after it printed: {printed}"),
+        }
+    }
+
+    fn kill(&self) {
+        let _ = kill_process_group(self.group, Signal::KILL);
+    }
+}
+
+impl Drop for Runner {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+/// The running code, even if an upgrade has since replaced its file.
+fn this_program() -> io::Result<PathBuf> {
+    if cfg!(target_os = "linux") {
+        Ok(Path::new("/proc/self/exe").to_owned())
+    } else {
+        std::env::current_exe()
+    }
+}
+
+/// A file cannot run while it is open for writing, as it briefly is in a child that was forked just then.
+async fn spawn(mut command: Command) -> io::Result<Child> {
+    for _ in 0..50 {
+        match command.spawn() {
+            Err(error) if error.kind() == ErrorKind::ExecutableFileBusy => {
+                sleep(Duration::from_millis(10)).await
+            }
+            outcome => return outcome,
+        }
+    }
+    command.spawn()
+}
+
+async fn tail(mut output: pipe::Receiver) -> Vec<u8> {
+    let mut tail = Vec::with_capacity(8 * TAIL);
+    while output.read_buf(&mut tail).await.is_ok_and(|len| len > 0) {
+        tail.drain(..tail.len().saturating_sub(TAIL));
+    }
+    tail
+}

@@ -1,0 +1,144 @@
+//! Gives pending tasks to slots: the job with the fewest first, on the node with the most room.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use crate::p2p::NodeId;
+use crate::raft::Time;
+use crate::task::state::Node;
+use crate::task::{AttemptId, Command, Job, JobId, Role, State, TaskId};
+
+/// Microseconds of work that each slot has queued, which hides the time that a commit takes.
+const LEAD: u64 = 15_000;
+/// The most attempts that a slot is given at once.
+const DEEPEST: u64 = 64;
+/// How many of a job's next tasks are searched for one whose input is on a given node.
+const WINDOW: usize = 64;
+/// How long an attempt waits in a queue before an idle slot takes it over.
+const STALLED: Duration = Duration::from_millis(250);
+
+struct Offer<'a> {
+    id: NodeId,
+    node: &'a Node,
+    load: u64,
+}
+
+impl Offer<'_> {
+    fn slots(&self) -> u64 {
+        self.node.info.slots.into()
+    }
+
+    fn has_room(&self, depth: u64) -> bool {
+        self.load < self.slots() * depth
+    }
+}
+
+struct Demand<'a> {
+    id: JobId,
+    job: &'a Job,
+    running: usize,
+    window: VecDeque<TaskId>,
+    later: Box<dyn Iterator<Item = TaskId> + 'a>,
+}
+
+enum Placed {
+    Yes(Command),
+    /// A slot could take it, if one were free.
+    NoRoom,
+    Nothing,
+}
+
+pub(super) fn plan(state: &State, now: Time, is_connected: &impl Fn(NodeId) -> bool) -> Vec<Command> {
+    let reachable = state.living().filter(|&(id, _)| is_connected(id));
+    let mut offers: Vec<_> =
+        reachable.map(|(id, node)| Offer { id, node, load: node.queue.len() as u64 }).collect();
+    let mut running = BTreeMap::<JobId, usize>::new();
+    state
+        .living()
+        .flat_map(|(_, node)| &node.queue)
+        .for_each(|attempt| *running.entry(attempt.job).or_default() += 1);
+    let demand = |(id, job)| Demand::new(state, id, job, running.get(&id).copied().unwrap_or(0));
+    let mut demands: Vec<_> = state.active_jobs().map(demand).collect();
+
+    let (mut commands, mut deepest) = (Vec::new(), DEEPEST);
+    while let Some(next) = (0..demands.len()).min_by_key(|&at| (demands[at].running, demands[at].job.opened))
+    {
+        match demands[next].place(&mut offers, deepest) {
+            Placed::Yes(command) => commands.push(command),
+            outcome => {
+                // Others must not fill the queues that this one is waiting to see drain.
+                deepest = if matches!(outcome, Placed::NoRoom) { 1 } else { deepest };
+                demands.swap_remove(next);
+            }
+        }
+    }
+    commands.extend(take_over(state, now, &mut offers));
+    commands
+}
+
+/// A failed task is tried on another node, where there is one.
+fn candidates(offers: &[Offer], job: &Job, task: TaskId) -> Vec<usize> {
+    let able = || (0..offers.len()).filter(|&at| offers[at].node.info.can_run(&job.spec.program));
+    let failures = |&at: &usize| job.tasks[&task].failures().filter(|&node| node == offers[at].id).count();
+    let fewest = able().map(|at| failures(&at)).min();
+    able().filter(|at| Some(failures(at)) == fewest).collect()
+}
+
+impl<'a> Demand<'a> {
+    fn new(state: &'a State, id: JobId, job: &'a Job, running: usize) -> Self {
+        let pending = job.pending.range(job.phase().tasks()).copied();
+        let ready =
+            move |&task: &TaskId| job.inputs(task).all(|blob| state.is_within_reach(job, Role::Input, blob));
+        Self { id, job, running, window: VecDeque::new(), later: Box::new(pending.filter(ready)) }
+    }
+
+    fn place(&mut self, offers: &mut [Offer], deepest: u64) -> Placed {
+        let job = self.job;
+        let depth = job.tally(job.phase()).pace.map_or(1, |pace| 1 + LEAD / pace.max(1)).min(deepest);
+        let holds = |offer: &Offer, task| {
+            let chunk = job.split(task).and_then(|split| split.blob());
+            chunk.is_some_and(|chunk| job.holders(Role::Input, chunk).any(|holder| holder == offer.id))
+        };
+        self.window.extend(self.later.by_ref().take(WINDOW - self.window.len()));
+
+        let mut outcome = Placed::Nothing;
+        for (position, &task) in self.window.iter().enumerate() {
+            let candidates = candidates(offers, job, task);
+            outcome = if candidates.is_empty() { outcome } else { Placed::NoRoom };
+            let best = candidates.into_iter().filter(|&at| offers[at].has_room(depth)).min_by_key(|&at| {
+                let offer = &offers[at];
+                let serves_client = job.client == Some(offer.node.info.process);
+                ((offer.load << 16) / offer.slots(), Reverse((holds(offer, task), serves_client)))
+            });
+            let is_fresh = |task: TaskId| job.tasks[&task].attempts.is_empty();
+            let Some(offer) = best.map(|at| &mut offers[at]) else {
+                // A task that never ran may go anywhere, so no other will find room either.
+                if is_fresh(task) { break } else { continue }
+            };
+            // The node is chosen. It may as well take a task whose input need not move.
+            let local = || self.window.iter().position(|&other| is_fresh(other) && holds(offer, other));
+            let position = if is_fresh(task) { local().unwrap_or(position) } else { position };
+            let task = self.window.remove(position).expect("the position is in the window");
+            (offer.load, self.running) = (offer.load + 1, self.running + 1);
+            let attempt =
+                AttemptId { job: self.id, task, number: job.tasks[&task].attempts.len() as u32 + 1 };
+            return Placed::Yes(Command::Assign { attempt, node: offer.id, session: offer.node.session });
+        }
+        outcome
+    }
+}
+
+/// Takes back attempts that are stuck behind slow ones, as far as idle slots could run them.
+fn take_over(state: &State, now: Time, offers: &mut [Offer]) -> Vec<Command> {
+    let queued = state.living().flat_map(|(_, node)| node.queue.iter().skip(node.info.slots as usize).rev());
+    let stalled =
+        queued.filter(|&&id| state.attempt(id).is_some_and(|attempt| now.since(attempt.start) >= STALLED));
+    let mut revoke = |&attempt: &AttemptId| {
+        let candidates = candidates(offers, state.jobs.get(&attempt.job)?, attempt.task);
+        let idle = candidates.into_iter().find(|&at| offers[at].has_room(1))?;
+        offers[idle].load += 1;
+        Some(Command::Revoke { attempt })
+    };
+    stalled.filter_map(&mut revoke).collect()
+}

@@ -1,0 +1,129 @@
+//! How attempts start and end. The first committed completion of a task wins.
+
+use mr_job::protocol::Product;
+
+use super::job::Attempt;
+use super::{AttemptState, Outcome, Stage, State};
+use crate::limits;
+use crate::p2p::NodeId;
+use crate::raft::Time;
+use crate::task::{AttemptId, JobId, Nonce, Phase, TaskId};
+
+impl State {
+    pub fn attempt(&self, id: AttemptId) -> Option<&Attempt> {
+        self.jobs.get(&id.job)?.tasks.get(&id.task)?.attempts.get((id.number as usize).checked_sub(1)?)
+    }
+
+    pub(super) fn assign(&mut self, at: Time, id: AttemptId, node: NodeId, session: Nonce) -> Option<()> {
+        let queue =
+            &mut self.nodes.get_mut(&node).filter(|node| node.alive && node.session == session)?.queue;
+        let job = self.jobs.get_mut(&id.job).filter(|job| job.phase() == id.task.0)?;
+        let task =
+            job.tasks.get_mut(&id.task).filter(|task| task.attempts.len() + 1 == id.number as usize)?;
+        job.pending.take(&id.task)?;
+        task.attempts.push(Attempt { node, state: AttemptState::Running, start: at, end: None });
+        queue.push(id);
+        Some(())
+    }
+
+    /// Ends a running attempt, and leaves its task pending.
+    pub(super) fn interrupt(&mut self, at: Time, id: AttemptId, state: AttemptState) -> Option<()> {
+        let node = self.attempt(id).filter(|attempt| attempt.state == AttemptState::Running)?.node;
+        let job = self.jobs.get_mut(&id.job)?;
+        let attempt = job.tasks.get_mut(&id.task)?.attempts.get_mut(id.number as usize - 1)?;
+        (attempt.state, attempt.end) = (state, Some(at));
+        job.pending.insert(id.task);
+        self.nodes.get_mut(&node)?.queue.retain(|queued| *queued != id);
+        Some(())
+    }
+
+    pub(super) fn cancel_attempts(&mut self, at: Time, job: JobId, which: impl Fn(Phase) -> bool) {
+        let queued = self.nodes.values().flat_map(|node| &node.queue);
+        for id in queued.filter(|id| id.job == job && which(id.task.0)).copied().collect::<Vec<_>>() {
+            self.interrupt(at, id, AttemptState::Cancelled);
+        }
+    }
+
+    /// A lost node costs its tasks no attempt, up to a limit that stops a task that kills nodes.
+    pub(super) fn lose_attempts(&mut self, at: Time, node: NodeId) -> Option<()> {
+        for id in self.nodes.get(&node)?.queue.clone() {
+            self.interrupt(at, id, AttemptState::Lost);
+            let attempts = &self.jobs.get(&id.job)?.tasks.get(&id.task)?.attempts;
+            let losses = attempts.iter().filter(|attempt| attempt.state == AttemptState::Lost).count();
+            if losses >= limits::LOSSES {
+                let error = format!("{} lost its node {losses} times, and may be what stops them", id.task);
+                self.end(at, id.job, Stage::Failed(error));
+            }
+        }
+        Some(())
+    }
+
+    pub(super) fn finish(&mut self, at: Time, id: AttemptId, session: Nonce, outcome: Outcome) -> Option<()> {
+        let node = self.attempt(id)?.node;
+        self.nodes.get(&node).filter(|node| node.session == session)?;
+        match outcome {
+            Outcome::Starved => self.interrupt(at, id, AttemptState::Cancelled),
+            Outcome::Done(product, micros) => {
+                self.interrupt(at, id, AttemptState::Done)?;
+                self.jobs.get_mut(&id.job)?.note_pace(id.task.0, micros);
+                self.complete(at, id, node, product)
+            }
+            Outcome::Failed(cause) => {
+                self.interrupt(at, id, AttemptState::Failed(cause.clone()))?;
+                let job = self.jobs.get(&id.job)?;
+                let failures = job.tasks.get(&id.task)?.failures().count();
+                let error = format!("{cause} ({} on {}, attempt {})", id.task, self.name(node), id.number);
+                (failures >= job.spec.max_attempts as usize)
+                    .then(|| self.end(at, id.job, Stage::Failed(error)))?
+            }
+        }
+    }
+
+    fn complete(&mut self, at: Time, id: AttemptId, node: NodeId, product: Product) -> Option<()> {
+        let (job, phase, blob) = (self.jobs.get_mut(&id.job)?, id.task.0, product.blob);
+        let role = job.role(phase);
+        job.set_done(id.task, true);
+        let old = job.replace_product(id.task, Some(product));
+        if let Some(blob) = blob {
+            job.copies.entry((role, blob)).or_default().insert(node);
+        }
+        if job.counters.len() > mr_job::limits::COUNTERS {
+            let error = format!("more than {} counters: emit such counts as pairs", mr_job::limits::COUNTERS);
+            return self.end(at, id.job, Stage::Failed(error));
+        }
+        if let Some(old) = old.filter(|old| old.blob != blob) {
+            if let Some(stale) = old.blob.filter(|&stale| job.outputs(phase).all(|blob| blob != Some(stale)))
+            {
+                job.copies.remove(&(role, stale));
+            }
+            if phase != job.last_phase() {
+                // The map is not deterministic, and any reduce, done or running, may have read the old output.
+                self.cancel_attempts(at, id.job, |phase| phase == Phase::Reduce);
+                self.jobs.get_mut(&id.job)?.restart(Phase::Reduce);
+            }
+            self.recount(id.job);
+        } else if let Some(blob) = blob {
+            self.recount_blob(id.job, role, blob);
+        }
+        self.drop_needless_maps(at, id.job);
+        self.settle(at, id.job)
+    }
+
+    /// Once every reduce is done, a map that is being done again could only undo them.
+    fn drop_needless_maps(&mut self, at: Time, id: JobId) -> Option<()> {
+        let maps = self.jobs.get(&id).filter(|job| job.is_computed())?.tally(Phase::Map);
+        if maps.done < maps.total {
+            self.cancel_attempts(at, id, |_| true);
+            let job = self.jobs.get_mut(&id)?;
+            (0..maps.total).for_each(|index| job.set_done(TaskId(Phase::Map, index), true));
+        }
+        Some(())
+    }
+
+    pub(super) fn redo(&mut self, last: AttemptId) -> Option<()> {
+        let job = self.unfinished(last.job)?;
+        job.tasks.get(&last.task).filter(|task| task.attempts.len() == last.number as usize)?;
+        let needed = last.task.0 == job.last_phase() || last.task.0 == Phase::Map && !job.is_computed();
+        needed.then(|| job.set_done(last.task, false))
+    }
+}

@@ -1,0 +1,132 @@
+//! Who holds each blob, and which blobs are short of copies.
+
+use mr_job::protocol::Hash;
+use serde::{Deserialize, Serialize};
+
+use super::{Job, Stage, State};
+use crate::blob::Pin;
+use crate::p2p::NodeId;
+use crate::raft::Time;
+use crate::task::JobId;
+
+/// What a blob is to a job, which decides how long it is kept and in how many copies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Role {
+    /// Chunks and code.
+    Input,
+    /// Map output that feeds a reduce.
+    Work,
+    Result,
+}
+
+impl Role {
+    const NAMES: [(Self, &str); 3] = [(Self::Input, "input"), (Self::Work, "work"), (Self::Result, "result")];
+
+    /// The pin on a job's blobs in this role.
+    pub fn pin(self, job: JobId) -> Pin {
+        Pin(format!("{job}.{}", Self::NAMES[self as usize].1))
+    }
+
+    /// The inverse of `pin`.
+    pub fn of(pin: &Pin) -> Option<(JobId, Self)> {
+        let (job, name) = pin.0.split_once('.')?;
+        Some((job.parse().ok()?, Self::NAMES.iter().find(|(_, known)| *known == name)?.0))
+    }
+}
+
+impl Job {
+    /// Whether blobs in this role are flushed, and copied to a second node.
+    pub fn safeguards(&self, role: Role) -> bool {
+        self.spec.durable && role != Role::Work
+    }
+
+    pub fn holders(&self, role: Role, blob: Hash) -> impl Iterator<Item = NodeId> {
+        self.copies.get(&(role, blob)).into_iter().flatten().copied()
+    }
+}
+
+impl State {
+    pub fn living_holders(&self, job: &Job, role: Role, blob: Hash) -> impl Iterator<Item = NodeId> {
+        job.holders(role, blob).filter(|&node| self.is_alive(node))
+    }
+
+    pub fn is_within_reach(&self, job: &Job, role: Role, blob: Hash) -> bool {
+        self.living_holders(job, role, blob).next().is_some()
+    }
+
+    /// A job's blobs in one role that are short of copies.
+    pub fn short_of(&self, job: JobId, role: Role) -> impl Iterator<Item = Hash> {
+        self.short.range((job, role, Hash([0; 32]))..=(job, role, Hash([0xFF; 32]))).map(|&(_, _, blob)| blob)
+    }
+
+    /// The node that should make a blob's next copy. Every node works out the same one.
+    pub fn next_holder(&self, job: &Job, role: Role, blob: Hash) -> Option<NodeId> {
+        let others = self
+            .living()
+            .map(|(node, _)| node)
+            .filter(|&node| job.holders(role, blob).all(|holder| holder != node));
+        // Rendezvous hashing spreads the copies, and moves few when nodes come and go.
+        let next = others.max_by_key(|node| *blake3::keyed_hash(&blob.0, &node.0).as_bytes());
+        next.filter(|_| job.safeguards(role) && self.is_within_reach(job, role, blob))
+    }
+
+    pub(super) fn hold(&mut self, at: Time, id: JobId, role: Role, blob: Hash, node: NodeId) -> Option<()> {
+        let job = self.jobs.get_mut(&id)?;
+        if role == Role::Input && job.stage == Stage::Unfinished {
+            job.copies.entry((role, blob)).or_default();
+        }
+        job.copies.get_mut(&(role, blob))?.insert(node);
+        self.recount_blob(id, role, blob);
+        self.settle(at, id)
+    }
+
+    pub(super) fn drop_copy(
+        &mut self,
+        at: Time,
+        id: JobId,
+        role: Role,
+        blob: Hash,
+        node: NodeId,
+    ) -> Option<()> {
+        let holders = self.jobs.get_mut(&id)?.copies.get_mut(&(role, blob))?;
+        holders.take(&node)?;
+        if role == Role::Input && holders.is_empty() {
+            let error =
+                format!("the last copy of some of its input was lost on {}; start it again", self.name(node));
+            return self.end(at, id, Stage::Failed(error));
+        }
+        self.recount_blob(id, role, blob);
+        Some(())
+    }
+
+    pub(super) fn recount_blob(&mut self, id: JobId, role: Role, blob: Hash) {
+        // The result of `run` is only cache once it is delivered.
+        let kept = self.jobs.get(&id).filter(|job| job.spec.durable || job.stage == Stage::Unfinished);
+        let is_short = kept.filter(|job| job.copies.contains_key(&(role, blob))).is_some_and(|job| {
+            let wanted = if job.safeguards(role) { self.living().take(2).count().max(1) } else { 1 };
+            self.living_holders(job, role, blob).count() < wanted
+        });
+        if is_short {
+            self.short.insert((id, role, blob))
+        } else {
+            self.short.remove(&(id, role, blob))
+        };
+    }
+
+    pub(super) fn recount(&mut self, id: JobId) {
+        let was_short =
+            Role::NAMES.iter().flat_map(|&(role, _)| self.short_of(id, role).map(move |blob| (role, blob)));
+        let needed = self.jobs.get(&id).into_iter().flat_map(|job| job.copies.keys().copied());
+        for (role, blob) in was_short.chain(needed).collect::<Vec<_>>() {
+            self.recount_blob(id, role, blob);
+        }
+    }
+
+    /// For when a node has come or gone.
+    pub(super) fn recount_all(&mut self, at: Time) {
+        for id in self.jobs.keys().copied().collect::<Vec<_>>() {
+            self.recount(id);
+            self.settle(at, id);
+        }
+    }
+}

@@ -1,0 +1,253 @@
+//! One job's record: its splits, its tasks and their attempts.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
+
+use mr_job::protocol::{Bounds, Counters, Hash, Product};
+use serde::{Deserialize, Serialize};
+
+use super::Role;
+use crate::input::Split;
+use crate::limits;
+use crate::p2p::NodeId;
+use crate::raft::Time;
+use crate::task::{Nonce, Phase, Spec, TaskId};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Stage {
+    Unfinished,
+    Failed(String),
+    Done,
+    Cancelled(String),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Job {
+    pub spec: Spec,
+    pub stage: Stage,
+    pub opened: Time,
+    pub ended: Option<Time>,
+    /// The process of the node that its client is connected to.
+    pub client: Option<Nonce>,
+    /// Emptied when the job ends.
+    pub splits: Vec<Split>,
+    /// Whether all the splits are there.
+    pub sealed: bool,
+    pub delivered: bool,
+    pub tasks: BTreeMap<TaskId, Task>,
+    /// The tasks that are neither done nor running.
+    pub pending: BTreeSet<TaskId>,
+    /// By `Phase`.
+    tallies: [Tally; 3],
+    /// The sum over each task's latest product.
+    pub counters: Counters,
+    /// Who holds each blob that the job needs, living or not.
+    pub copies: BTreeMap<(Role, Hash), BTreeSet<NodeId>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Tally {
+    pub total: u32,
+    pub done: u32,
+    /// A running mean of how long an attempt takes, in microseconds.
+    pub pace: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Task {
+    pub done: bool,
+    /// What it made. While it is done again, this is what reducers may have read.
+    pub product: Option<Product>,
+    pub attempts: Vec<Attempt>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Attempt {
+    pub node: NodeId,
+    pub state: AttemptState,
+    pub start: Time,
+    pub end: Option<Time>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum AttemptState {
+    Running,
+    Done,
+    Failed(String),
+    /// Its node died or restarted.
+    Lost,
+    /// It was not needed any more, or its input was out of reach.
+    Cancelled,
+}
+
+impl Task {
+    pub fn blob(&self) -> Option<Hash> {
+        self.product.as_ref()?.blob
+    }
+
+    /// The nodes on which it failed, once for each time.
+    pub fn failures(&self) -> impl Iterator<Item = NodeId> {
+        let failed = self.attempts.iter().filter(|attempt| matches!(attempt.state, AttemptState::Failed(_)));
+        failed.map(|attempt| attempt.node)
+    }
+}
+
+impl Phase {
+    pub fn tasks(self) -> RangeInclusive<TaskId> {
+        TaskId(self, 0)..=TaskId(self, u32::MAX)
+    }
+}
+
+impl Job {
+    pub(super) fn new(at: Time, spec: Spec) -> Option<Self> {
+        let (samples, reducers) = (u32::from(spec.sample.is_some()), spec.reducers);
+        let mut job = (reducers <= mr_job::limits::REDUCERS).then_some(Self {
+            spec,
+            stage: Stage::Unfinished,
+            opened: at,
+            ended: None,
+            client: None,
+            splits: Vec::new(),
+            sealed: false,
+            delivered: false,
+            tasks: BTreeMap::new(),
+            pending: BTreeSet::new(),
+            tallies: Default::default(),
+            counters: Counters::new(),
+            copies: BTreeMap::new(),
+        })?;
+        (0..samples).for_each(|_| job.add_task(Phase::Sample));
+        (0..reducers).for_each(|_| job.add_task(Phase::Reduce));
+        Some(job)
+    }
+
+    fn add_task(&mut self, phase: Phase) {
+        let total = &mut self.tallies[phase as usize].total;
+        self.tasks.insert(TaskId(phase, *total), Task::default());
+        self.pending.insert(TaskId(phase, *total));
+        *total += 1;
+    }
+
+    /// Adds those of the splits that are new, unless that would leave a gap.
+    pub(super) fn add(&mut self, first: u32, splits: Vec<Split>, last: bool) {
+        let end = first as usize + splits.len();
+        let Some(known) = self.splits.len().checked_sub(first as usize) else { return };
+        if !self.sealed && end <= limits::MAP_TASKS {
+            for split in splits.into_iter().skip(known) {
+                self.splits.push(split);
+                self.add_task(Phase::Map);
+            }
+            self.sealed = last && end == self.splits.len();
+        }
+    }
+
+    pub fn tally(&self, phase: Phase) -> Tally {
+        self.tallies[phase as usize]
+    }
+
+    fn is_complete(&self, phase: Phase) -> bool {
+        self.tally(phase).done == self.tally(phase).total
+    }
+
+    /// The phase whose tasks may start now.
+    pub fn phase(&self) -> Phase {
+        match () {
+            () if !self.is_complete(Phase::Sample) => Phase::Sample,
+            () if !self.is_complete(Phase::Map) || !self.sealed => Phase::Map,
+            () => Phase::Reduce,
+        }
+    }
+
+    /// The phase whose output is the result.
+    pub fn last_phase(&self) -> Phase {
+        if self.spec.reducers == 0 { Phase::Map } else { Phase::Reduce }
+    }
+
+    /// Whether every part of the result has been made.
+    pub fn is_computed(&self) -> bool {
+        self.sealed && self.is_complete(self.last_phase())
+    }
+
+    /// Whether it cannot end without its client.
+    pub fn needs_client(&self) -> bool {
+        !self.sealed || !self.spec.durable
+    }
+
+    /// What a phase's blobs are to the job.
+    pub fn role(&self, phase: Phase) -> Role {
+        if phase == self.last_phase() { Role::Result } else { Role::Work }
+    }
+
+    /// Each task's blob, in order; `None` where it is empty.
+    pub fn outputs(&self, phase: Phase) -> impl Iterator<Item = Option<Hash>> {
+        self.tasks.range(phase.tasks()).map(|(_, task)| task.blob())
+    }
+
+    pub fn split(&self, TaskId(phase, index): TaskId) -> Option<&Split> {
+        match phase {
+            Phase::Sample => self.spec.sample.as_ref(),
+            Phase::Map => self.splits.get(index as usize),
+            Phase::Reduce => None,
+        }
+    }
+
+    /// The submitted blobs that a task needs.
+    pub fn inputs(&self, task: TaskId) -> impl Iterator<Item = Hash> + use<> {
+        self.spec.program.blob().into_iter().chain(self.split(task).and_then(Split::blob))
+    }
+
+    pub fn bounds(&self) -> Option<&Bounds> {
+        Some(&self.tasks.get(&TaskId(Phase::Sample, 0))?.product.as_ref()?.bounds)
+    }
+
+    pub(super) fn set_done(&mut self, id: TaskId, done: bool) {
+        let Some(task) = self.tasks.get_mut(&id).filter(|task| task.done != done) else { return };
+        task.done = done;
+        let tally = &mut self.tallies[id.0 as usize];
+        if done {
+            tally.done += 1;
+            self.pending.remove(&id);
+        } else {
+            tally.done -= 1;
+            self.pending.insert(id);
+        }
+    }
+
+    pub(super) fn note_pace(&mut self, phase: Phase, micros: u64) {
+        let pace = &mut self.tallies[phase as usize].pace;
+        *pace = Some(pace.map_or(micros, |pace| pace / 8 * 7 + micros / 8));
+    }
+
+    /// Puts a task's product in place of its last, and its counts with it. Returns the last.
+    pub(super) fn replace_product(&mut self, id: TaskId, product: Option<Product>) -> Option<Product> {
+        let task = self.tasks.get_mut(&id)?;
+        let old = std::mem::replace(&mut task.product, product);
+        for (product, sign) in [(&old, -1), (&task.product, 1)] {
+            for (name, count) in product.iter().flat_map(|product| &product.counters) {
+                let total = self.counters.entry(name.clone()).or_default();
+                *total = total.wrapping_add(count.wrapping_mul(sign));
+            }
+        }
+        old
+    }
+
+    /// Forgets what a phase's tasks made, so that they run again. None of them may be running.
+    pub(super) fn restart(&mut self, phase: Phase) {
+        for index in 0..self.tally(phase).total {
+            self.replace_product(TaskId(phase, index), None);
+            self.set_done(TaskId(phase, index), false);
+        }
+        let role = self.role(phase);
+        self.copies.retain(|&(its_role, _), _| its_role != role);
+    }
+
+    /// Keeps only what is needed to report on the job, and to deliver its result.
+    pub(super) fn end(&mut self, at: Time, stage: Stage) {
+        self.copies.retain(|&(role, _), _| role == Role::Result && stage == Stage::Done);
+        (self.stage, self.ended, self.client) = (stage, Some(at), None);
+        (self.splits, self.pending, self.spec.sample) = Default::default();
+        for product in self.tasks.values_mut().filter_map(|task| task.product.as_mut()) {
+            *product = Product { blob: product.blob, ..Product::default() };
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! The replicated state: nodes, jobs, attempts, and who holds which blob.
+//!
+//! It has no IO, clock or randomness. A command that does not fit is ignored, never a panic, because
+//! every replica would meet it again on every replay.
+
+mod attempts;
+mod command;
+mod copies;
+mod import;
+mod job;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use mr_job::protocol::Hash;
+use serde::{Deserialize, Serialize};
+
+pub use command::{Command, Outcome};
+pub use copies::Role;
+pub use job::{AttemptState, Job, Stage};
+
+use super::{AttemptId, JobId, NodeInfo, Nonce};
+use crate::limits;
+use crate::p2p::NodeId;
+use crate::raft::{Machine, Time};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct State {
+    pub nodes: BTreeMap<NodeId, Node>,
+    pub jobs: BTreeMap<JobId, Job>,
+    /// When each removed job was removed.
+    pub removed: BTreeMap<JobId, Time>,
+    /// The jobs that are unfinished.
+    pub active: BTreeSet<JobId>,
+    /// The blobs that have fewer copies on living nodes than they should.
+    pub short: BTreeSet<(JobId, Role, Hash)>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Node {
+    pub info: NodeInfo,
+    pub session: Nonce,
+    pub alive: bool,
+    /// Its unfinished attempts, in the order that it runs them.
+    pub queue: Vec<AttemptId>,
+}
+
+impl Machine for State {
+    type Command = Command;
+
+    fn apply(&mut self, at: Time, command: Command) {
+        // Each handler returns `None` where the command does not fit.
+        let _: Option<()> = match command {
+            Command::Enter { node, session, info } => self.enter(at, node, session, info),
+            Command::Lose { node, session } => self.lose(at, node, session),
+            Command::Open { job, spec, via } => self.open(job, || Job::new(at, spec), via),
+            Command::Add { job, first, splits, last } => self
+                .unfinished(job)
+                .map(|record| record.add(first, splits, last))
+                .and_then(|()| self.settle(at, job)),
+            Command::Detach { job, via } => {
+                self.unfinished(job).map(|record| _ = record.client.take_if(|client| *client == via))
+            }
+            Command::Deliver { job } => {
+                self.unfinished(job).map(|record| record.delivered = true).and_then(|()| self.settle(at, job))
+            }
+            Command::Cancel { job, reason } => self.end(at, job, Stage::Cancelled(reason)),
+            Command::Remove { job } => self.remove(at, job),
+            Command::Import { job, record } => self.import(at, job, *record),
+            Command::Hold { job, role, blob, node } => self.hold(at, job, role, blob, node),
+            Command::Drop { job, role, blob, node } => self.drop_copy(at, job, role, blob, node),
+            Command::Assign { attempt, node, session } => self.assign(at, attempt, node, session),
+            Command::Revoke { attempt } => self.interrupt(at, attempt, AttemptState::Cancelled),
+            Command::Finish { attempt, session, outcome } => self.finish(at, attempt, session, outcome),
+            Command::Redo { attempt } => self.redo(attempt),
+        };
+    }
+}
+
+impl State {
+    pub fn is_alive(&self, node: NodeId) -> bool {
+        self.nodes.get(&node).is_some_and(|node| node.alive)
+    }
+
+    pub fn living(&self) -> impl Iterator<Item = (NodeId, &Node)> {
+        self.nodes.iter().filter(|(_, node)| node.alive).map(|(&id, node)| (id, node))
+    }
+
+    /// What to call a node, which after a merge may be one that this cluster never met.
+    pub fn name(&self, node: NodeId) -> String {
+        self.nodes.get(&node).map_or_else(|| node.to_string(), |node| node.info.name.clone())
+    }
+
+    pub fn active_jobs(&self) -> impl Iterator<Item = (JobId, &Job)> {
+        self.active.iter().filter_map(|&id| Some((id, self.jobs.get(&id)?)))
+    }
+
+    /// Whether the job's client is still connected to a living node.
+    pub fn has_client(&self, job: &Job) -> bool {
+        self.living().any(|(_, node)| job.client == Some(node.info.process))
+    }
+
+    /// What another cluster needs to take over this one's jobs.
+    pub fn into_handover(self) -> impl Iterator<Item = Command> {
+        let removals = self.removed.into_keys().map(|job| Command::Remove { job });
+        removals.chain(
+            self.jobs.into_iter().map(|(job, record)| Command::Import { job, record: Box::new(record) }),
+        )
+    }
+
+    fn unfinished(&mut self, job: JobId) -> Option<&mut Job> {
+        self.jobs.get_mut(&job).filter(|job| job.stage == Stage::Unfinished)
+    }
+
+    fn enter(&mut self, at: Time, id: NodeId, session: Nonce, info: NodeInfo) -> Option<()> {
+        if self.nodes.get(&id).is_some_and(|node| node.session == session) {
+            return None;
+        }
+        self.lose_attempts(at, id);
+        self.nodes.insert(id, Node { info, session, alive: true, queue: Vec::new() });
+        self.recount_all(at);
+        Some(())
+    }
+
+    fn lose(&mut self, at: Time, id: NodeId, session: Nonce) -> Option<()> {
+        self.nodes.get_mut(&id).filter(|node| node.alive && node.session == session)?.alive = false;
+        self.lose_attempts(at, id);
+        self.recount_all(at);
+        Some(())
+    }
+
+    fn open(&mut self, id: JobId, new: impl FnOnce() -> Option<Job>, via: Nonce) -> Option<()> {
+        if !self.jobs.contains_key(&id) && !self.removed.contains_key(&id) {
+            self.jobs.insert(id, new()?);
+            self.active.insert(id);
+        }
+        self.unfinished(id)?.client = Some(via);
+        Some(())
+    }
+
+    /// Ends a job whose result is as safe as it is meant to get.
+    fn settle(&mut self, at: Time, id: JobId) -> Option<()> {
+        let job = self.jobs.get(&id).filter(|job| job.is_computed())?;
+        let safe =
+            if job.spec.durable { self.short_of(id, Role::Result).next().is_none() } else { job.delivered };
+        safe.then(|| self.end(at, id, Stage::Done))?
+    }
+
+    fn end(&mut self, at: Time, id: JobId, stage: Stage) -> Option<()> {
+        self.unfinished(id)?;
+        self.cancel_attempts(at, id, |_| true);
+        self.jobs.get_mut(&id)?.end(at, stage);
+        self.active.remove(&id);
+        self.recount(id);
+        Some(())
+    }
+
+    fn remove(&mut self, at: Time, id: JobId) -> Option<()> {
+        self.forget(at, id);
+        self.removed.retain(|_, &mut when| at.since(when) < limits::REMOVAL);
+        self.removed.entry(id).or_insert(at);
+        Some(())
+    }
+
+    fn forget(&mut self, at: Time, id: JobId) {
+        self.cancel_attempts(at, id, |_| true);
+        self.jobs.remove(&id);
+        self.active.remove(&id);
+        self.recount(id);
+    }
+}

@@ -1,0 +1,61 @@
+//! Runs the attempts that this node's copy of the state has in its queue, and no others.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::time::Duration;
+
+use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::sleep;
+
+use super::runner::Pool;
+use super::{AttemptId, Command, Nonce, Site, State, attempt};
+
+/// How long runners are kept with nothing to do. Starting one takes milliseconds.
+const IDLE: Duration = Duration::from_secs(3);
+
+pub(super) async fn run(site: &Site) -> Infallible {
+    loop {
+        // A new session voids whatever an earlier one was given or has yet to report.
+        let session = Nonce::random();
+        site.log.propose(vec![Command::Enter { node: site.me(), session, info: site.info.clone() }]).await;
+        work(site, session).await;
+    }
+}
+
+/// Returns once the state no longer has this session alive.
+async fn work(site: &Site, session: Nonce) {
+    let (pool, mut changes) = (Pool::default(), site.log.subscribe());
+    let queue = |state: &State| {
+        state
+            .nodes
+            .get(&site.me())
+            .filter(|node| node.alive && node.session == session)
+            .map(|node| node.queue.clone())
+    };
+    // An attempt stays in `started` until its end is committed, but holds a slot only while it is in `busy`.
+    let (mut started, mut busy, mut reports) =
+        (HashMap::<AttemptId, AbortHandle>::new(), JoinSet::new(), JoinSet::new());
+    loop {
+        let Some(queue) = queue(&changes.borrow_and_update()) else { return };
+        started.extract_if(|id, _| !queue.contains(id)).for_each(|(_, attempt)| attempt.abort());
+        for id in queue {
+            if busy.len() < site.info.slots as usize && !started.contains_key(&id) {
+                let (site, pool) = (site.clone(), pool.clone());
+                started.insert(id, busy.spawn(async move { (id, attempt::run(&site, &pool, id).await) }));
+            }
+        }
+        tokio::select! {
+            _ = changes.changed() => {}
+            Some(ended) = busy.join_next() => match ended {
+                Ok((attempt, outcome)) => {
+                    let log = site.log.clone();
+                    reports.spawn(async move { log.propose(vec![Command::Finish { attempt, session, outcome }]).await });
+                }
+                Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+                Err(_aborted) => {}
+            },
+            Some(_) = reports.join_next() => {}
+            () = sleep(IDLE), if pool.has_idle() => pool.dismiss_idle(),
+        }
+    }
+}
