@@ -152,42 +152,33 @@ macro_rules! word_job {
     };
 }
 
-word_job!(Places, (String, u64), |line| (line.file.to_owned(), line.number),);
-word_job!(Sum, i64, |line| line.number as i64 - 9, const COMBINE: Combine = Combine::Sum;);
-word_job!(Min, f64, |line| 2.5 - line.number as f64, const COMBINE: Combine = Combine::Min;);
-word_job!(Max, u32, |line| line.number as u32, const COMBINE: Combine = Combine::Max;);
-word_job!(Dedup, u64, |line| line.number / 3 % 2, const COMBINE: Combine = Combine::Dedup;);
-word_job!(
-    Concat,
-    String,
-    |line| format!("{},", line.number),
-    const COMBINE: Combine = Combine::Custom;,
+word_job! { Places, (String, u64), |line| (line.file.to_owned(), line.number), }
+word_job! { Sum, i64, |line| line.number as i64 - 9, const COMBINE: Combine = Combine::Sum; }
+word_job! { Min, f64, |line| 2.5 - line.number as f64, const COMBINE: Combine = Combine::Min; }
+word_job! { Max, u32, |line| line.number as u32, const COMBINE: Combine = Combine::Max; }
+word_job! { Dedup, u64, |line| line.number / 3 % 2, const COMBINE: Combine = Combine::Dedup; }
+word_job! { Unreduced, u64, |line| line.number, const MAP_ONLY: bool = true; }
+word_job! { Overflows, u64, |_line| u64::MAX, const COMBINE: Combine = Combine::Sum; }
+word_job! { Narrow, u8, |_line| 200, const COMBINE: Combine = Combine::Sum; }
+word_job! { Picky, u64, |line| line.text.parse::<u64>().unwrap(), }
+word_job! { Concat, String, |line| format!("{},", line.number),
+    const COMBINE: Combine = Combine::Custom;
     fn combine(&self, _: &str, values: Values<String>, _: &Task) -> Result<String> {
         Ok(values.collect())
     }
-);
-word_job!(
-    LongestFirst,
-    u64,
-    |line| line.number,
-    const COMPARE: Option<fn(&str, &str) -> Ordering> = Some(|a, b| b.len().cmp(&a.len()));,
+}
+word_job! { LongestFirst, u64, |line| line.number,
+    const COMPARE: Option<fn(&str, &str) -> Ordering> = Some(|a, b| b.len().cmp(&a.len()));
     fn reduce(&self, key: &str, values: Values<u64>, out: &mut Output, _: &Task) -> Result<()> {
         out.pair(key, &values.take(2).collect::<Vec<_>>());
         Ok(())
     }
-);
-word_job!(
-    ByLength,
-    (),
-    |_line| (),
+}
+word_job! { ByLength, (), |_line| (),
     fn partition(&self, key: &str, _: u32) -> Option<u32> {
         Some(key.len() as u32)
     }
-);
-word_job!(Unreduced, u64, |line| line.number, const MAP_ONLY: bool = true;);
-word_job!(Overflows, u64, |_line| u64::MAX, const COMBINE: Combine = Combine::Sum;);
-word_job!(Narrow, u8, |_line| 200, const COMBINE: Combine = Combine::Sum;);
-word_job!(Picky, u64, |line| line.text.parse::<u64>().unwrap(),);
+}
 
 /// Keys that collide, share long prefixes, and straddle each length that the engine treats apart.
 fn word() -> impl Strategy<Value = String> {

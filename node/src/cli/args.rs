@@ -165,7 +165,7 @@ pub struct JobArgs {
 #[derive(Args)]
 pub struct OutputArgs {
     /// Write the parts into this new folder, in place of standard output
-    #[arg(short, long = "output", value_name = "DIR")]
+    #[arg(short = 'o', long = "output", value_name = "DIR")]
     pub folder: Option<PathBuf>,
 }
 

@@ -1,0 +1,303 @@
+//! Starts processes in a folder of their own, and waits on conditions with a deadline.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Output, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+use tempfile::TempDir;
+
+pub const PROGRAM: &str = env!("CARGO_BIN_EXE_mr-node");
+const DEADLINE: Duration = Duration::from_secs(60);
+
+/// The path of one of the workspace's examples.
+pub fn example(name: &str) -> String {
+    let path = Path::new(PROGRAM).with_file_name("examples").join(name);
+    assert!(path.exists(), "plain `cargo test` builds the examples, as does `cargo build --examples`");
+    path.to_str().unwrap().to_owned()
+}
+
+#[track_caller]
+pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(found) = look() {
+            return found;
+        }
+        assert!(start.elapsed() < DEADLINE, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(25));
+    }
+}
+
+#[track_caller]
+pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
+    eventually(what, || holds().then_some(()));
+}
+
+/// How a command ended.
+#[derive(Debug)]
+pub struct Ran {
+    pub code: Option<i32>,
+    pub out: String,
+    pub err: String,
+}
+
+impl Ran {
+    /// Its standard output, given that it succeeded.
+    #[track_caller]
+    pub fn ok(self) -> String {
+        assert_eq!(self.code, Some(0), "{}", self.err);
+        self.out
+    }
+
+    #[track_caller]
+    pub fn json(self) -> Value {
+        serde_json::from_str(&self.ok()).unwrap()
+    }
+
+    /// Checks that it printed no result, and that its last line holds each of `phrases`.
+    #[track_caller]
+    pub fn fails(&self, code: i32, phrases: &[&str]) {
+        assert_eq!((self.code, self.out.as_str()), (Some(code), ""), "{}", self.err);
+        let last = self.err.lines().last().unwrap();
+        assert!(phrases.iter().all(|phrase| last.contains(phrase)), "{}", self.err);
+    }
+
+    /// As `fails`, and that line is all that it printed.
+    #[track_caller]
+    pub fn is_refused(&self, code: i32, phrases: &[&str]) {
+        self.fails(code, phrases);
+        assert_eq!(self.err.lines().count(), 1, "{}", self.err);
+    }
+}
+
+/// A process that is killed when this is dropped.
+pub struct Process {
+    child: Child,
+    printed: [tempfile::NamedTempFile; 2],
+}
+
+impl Process {
+    pub fn start(command: &mut Command) -> Self {
+        let printed = [(); 2].map(|()| tempfile::NamedTempFile::new().unwrap());
+        let [out, err] = printed.each_ref().map(|file| file.reopen().unwrap());
+        Self { child: command.stdout(out).stderr(err).spawn().unwrap(), printed }
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    /// What it has printed on standard error so far.
+    pub fn console(&self) -> String {
+        String::from_utf8_lossy(&fs::read(&self.printed[1]).unwrap()).into_owned()
+    }
+
+    #[track_caller]
+    pub fn wait(mut self) -> Ran {
+        let (start, mut pause) = (Instant::now(), Duration::from_millis(1));
+        while self.child.try_wait().unwrap().is_none() {
+            assert!(start.elapsed() < DEADLINE, "a command did not end");
+            std::thread::sleep(pause);
+            pause = Duration::from_millis(20).min(pause * 2);
+        }
+        let out = String::from_utf8_lossy(&fs::read(&self.printed[0]).unwrap()).into_owned();
+        Ran { code: self.child.wait().unwrap().code(), out, err: self.console() }
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+        if std::thread::panicking() {
+            eprintln!("--- process {}\n{}", self.id(), self.console());
+        }
+    }
+}
+
+/// A folder in which commands run, and the nodes that were started there. Each has its name as its data folder.
+pub struct Lab {
+    pub nodes: BTreeMap<String, Process>,
+    folder: TempDir,
+}
+
+impl Lab {
+    pub fn new() -> Self {
+        // The usual temporary folder of macOS is too deep for sockets.
+        Self { nodes: BTreeMap::new(), folder: tempfile::tempdir_in("/tmp").unwrap() }
+    }
+
+    /// A cluster of these nodes, with one slot each.
+    pub fn with(names: &[&str]) -> Self {
+        let mut lab = Self::new();
+        names.iter().for_each(|name| lab.start(name, "--slots 1"));
+        lab.settle();
+        lab
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), bytes).unwrap();
+    }
+
+    /// `mr-node` with these space-separated arguments, cut off from the user's own settings and node.
+    pub fn command(&self, arguments: &str) -> Command {
+        let mut command = Command::new(PROGRAM);
+        command.args(arguments.split_whitespace()).current_dir(self.path("")).stdin(Stdio::null());
+        command.env_clear().env("HOME", self.path("home")).env("TMPDIR", self.path(""));
+        command
+    }
+
+    pub fn spawn(&self, arguments: &str) -> Process {
+        Process::start(&mut self.command(arguments))
+    }
+
+    #[track_caller]
+    pub fn run(&self, arguments: &str) -> Ran {
+        self.spawn(arguments).wait()
+    }
+
+    /// Runs a command against a node.
+    #[track_caller]
+    pub fn on(&self, node: &str, arguments: &str) -> Ran {
+        self.run(&format!("{arguments} --data-dir {node}"))
+    }
+
+    /// Starts a node on the lab's Unix sockets.
+    pub fn start(&mut self, name: &str, options: &str) {
+        self.launch(name, &format!("--socket-dir sockets {options}"));
+    }
+
+    /// Starts a node on loopback, and returns its address.
+    pub fn start_tcp(&mut self, name: &str, options: &str) -> String {
+        self.launch(name, &format!("{options} --listen 127.0.0.1:0 --no-mdns"));
+        let console = self.nodes[name].console();
+        console.split_once(" listens on ").unwrap().1.split_once(',').unwrap().0.to_owned()
+    }
+
+    fn launch(&mut self, name: &str, options: &str) {
+        let node = self.spawn(&format!("{options} --data-dir {name} --name {name}"));
+        until("a node to start", || node.console().contains(", with "));
+        self.nodes.insert(name.to_owned(), node);
+    }
+
+    /// kill -9.
+    pub fn kill(&mut self, name: &str) {
+        self.nodes.remove(name).unwrap();
+    }
+
+    pub fn any_node(&self) -> String {
+        self.nodes.keys().next().unwrap().clone()
+    }
+
+    /// Waits until the running nodes agree that just they are alive, and that as many vote as should.
+    /// Returns the leader.
+    #[track_caller]
+    pub fn settle(&self) -> String {
+        let voters = [0, 1, 1, 3, 3, 5][self.nodes.len().min(5)];
+        eventually("one cluster", || {
+            let mut leaders = Vec::new();
+            for name in self.nodes.keys() {
+                let status = self.on(name, "status --json").json();
+                let alive: Vec<_> = list(&status["nodes"]).filter(|node| node["alive"] == true).collect();
+                let all_there = alive.iter().map(|node| text(&node["name"])).eq(self.nodes.keys());
+                (all_there && alive.iter().filter(|node| node["voter"] == true).count() >= voters).then_some(())?;
+                leaders.push(status["leader"].as_str()?.to_owned());
+            }
+            leaders.dedup();
+            leaders.pop().filter(|_| leaders.is_empty())
+        })
+    }
+
+    #[track_caller]
+    pub fn submit(&self, node: &str, arguments: &str) -> String {
+        self.on(node, &format!("submit {arguments}")).ok().trim_end().to_owned()
+    }
+
+    #[track_caller]
+    pub fn job(&self, id: &str) -> Value {
+        self.on(&self.any_node(), &format!("job {id} --json")).json()
+    }
+
+    /// Waits until a job has this many attempts done and running.
+    #[track_caller]
+    pub fn reach(&self, id: &str, done: usize, running: usize) -> Value {
+        let count = |job: &Value, state| attempts(job).filter(|attempt| attempt["state"] == state).count();
+        eventually("attempts", || Some(self.job(id)).filter(|job| count(job, "done") == done && count(job, "running") == running))
+    }
+
+    /// The arguments that start the gate job on `input`.
+    pub fn gated(&self, input: &str) -> String {
+        fs::create_dir_all(self.path("gate")).unwrap();
+        format!("{} {input} -p gate={}", example("gate"), self.path("gate").display())
+    }
+
+    /// Releases tasks of the gate job.
+    pub fn open(&self, tasks: &str) {
+        tasks.split(' ').for_each(|task| drop(File::create(self.path(&format!("gate/open-{task}"))).unwrap()));
+    }
+
+    /// The process that runs an attempt of the gate job, once it has started.
+    pub fn runner_of(&self, attempt: &str) -> u32 {
+        eventually("an attempt", || fs::read_to_string(self.path("gate").join(attempt)).ok()?.parse().ok())
+    }
+
+    /// Writes the file `words`, and returns its word count as sorted lines.
+    pub fn words(&self, lines: usize) -> String {
+        let line = |n: usize| format!("{} {} {} all\n", spell(n), spell(n % 7), spell(n * n % 101));
+        let text: String = (0..lines).map(line).collect();
+        self.write("words", &text);
+        let mut counts = BTreeMap::<_, u32>::new();
+        text.split_whitespace().for_each(|word| *counts.entry(word).or_default() += 1);
+        counts.iter().map(|(word, count)| format!("{word}\t{count}\n")).collect()
+    }
+
+    /// The names in a folder, in order.
+    pub fn names(&self, folder: &str) -> Vec<String> {
+        let entries = fs::read_dir(self.path(folder)).unwrap();
+        let mut names: Vec<_> = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+        names.sort();
+        names
+    }
+}
+
+/// A number in letters, so that it is a word.
+fn spell(number: usize) -> String {
+    number.to_string().bytes().map(|digit| char::from(digit - b'0' + b'a')).collect()
+}
+
+pub fn sorted(text: &str) -> String {
+    let mut lines: Vec<_> = text.split_inclusive('\n').collect();
+    lines.sort();
+    lines.concat()
+}
+
+pub fn list(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().unwrap().iter()
+}
+
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap()
+}
+
+pub fn attempts(job: &Value) -> impl Iterator<Item = &Value> {
+    list(&job["attempts"])
+}
+
+/// A process's command line, or nothing if it has ended.
+pub fn command_line(process: u32) -> Option<String> {
+    let Output { stdout, .. } = Command::new("ps").args(["-o", "stat=,args=", "-p", &process.to_string()]).output().unwrap();
+    Some(String::from_utf8(stdout).unwrap().trim().to_owned()).filter(|line| !line.is_empty() && !line.starts_with('Z'))
+}
