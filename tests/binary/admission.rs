@@ -41,7 +41,8 @@ fn join_starts_a_node_that_keeps_the_key_to_itself() {
     let key = key_of(&lab, "a");
     lab.start_tcp("b", &format!("join {key} --peer {address}"));
     lab.settle();
-    assert!(!command_line(lab.nodes["b"].id()).unwrap().contains(&key));
+    let command_line = command_line(lab.nodes["b"].id()).unwrap();
+    assert!(command_line.contains("--peer") && !command_line.contains(&key), "{command_line}");
     assert!(lab.nodes.values().all(|node| !node.console().contains(&key)));
     for private in ["b", "b/key", "b/api.sock"] {
         assert_eq!(fs::metadata(lab.path(private)).unwrap().permissions().mode() & 0o077, 0, "{private}");

@@ -58,11 +58,14 @@ fn states_of<'a>(job: &'a Value, task: &Value) -> Vec<&'a str> {
 fn only_its_work_is_repeated(phase: &str, victim: Victim) {
     let (victim, before, after) = kill_during(phase, victim, "");
     for attempt in attempts(&before) {
-        let (states, is_map) = (states_of(&after, &attempt["task"]), text(&attempt["task"]).starts_with("map"));
+        let (states, is_map) =
+            (states_of(&after, &attempt["task"]), text(&attempt["task"]).starts_with("map"));
         match (attempt["node"] == *victim, text(&attempt["state"])) {
             (false, _) => assert_eq!(states, ["done"], "{attempt} survived, in {after}"),
             (true, "running") => assert_eq!((states[0], states.last()), ("lost", Some(&"done")), "{after}"),
-            (true, _) if is_map => assert_eq!(states, ["done", "done"], "{attempt} lost its output, in {after}"),
+            (true, _) if is_map => {
+                assert_eq!(states, ["done", "done"], "{attempt} lost its output, in {after}")
+            }
             // A finished part may have had its second copy by then.
             (true, _) => assert_eq!(states.last(), Some(&"done")),
         }
@@ -135,7 +138,8 @@ fn run_through_a_follower_outlives_the_leader_and_the_parts_that_it_held() {
     let leader = lab.settle();
     let follower = NODES.into_iter().find(|&node| node != leader).unwrap();
     let expected = lab.words(300);
-    let run = lab.spawn(&format!("run {} --data-dir {follower}", lab.gated("words --split-lines 100 --reducers 4")));
+    let run = lab
+        .spawn(&format!("run {} --data-dir {follower}", lab.gated("words --split-lines 100 --reducers 4")));
     until("the job", || run.console().contains("on the cluster"));
     let id = fs::read_to_string(lab.path(follower).join("last-job")).unwrap();
     lab.reach(&id, 0, 3);
@@ -163,7 +167,8 @@ fn without_a_majority_commands_say_who_is_missing() {
         std::os::unix::fs::symlink(lab.path("a"), lab.path(user_data).join("mr-node")).unwrap();
     }
     let [submit, named, unnamed] =
-        ["submit sort words --data-dir a", "run sort words --data-dir a", "run wordcount words"].map(|run| lab.spawn(run));
+        ["submit sort words --data-dir a", "run sort words --data-dir a", "run wordcount words"]
+            .map(|run| lab.spawn(run));
     submit.wait().is_refused(3, &["no majority without b, c"]);
     named.wait().is_refused(3, &["no majority without b, c"]);
     let unnamed = unnamed.wait();
@@ -172,7 +177,11 @@ fn without_a_majority_commands_say_who_is_missing() {
 
     lab.start("b", "");
     lab.settle();
-    assert_eq!(lab.on("b", "jobs --json").json(), serde_json::json!([]), "a refused job does not turn up later");
+    assert_eq!(
+        lab.on("b", "jobs --json").json(),
+        serde_json::json!([]),
+        "a refused job does not turn up later"
+    );
 }
 
 #[test]

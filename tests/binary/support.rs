@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Output, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
+use sysinfo::{ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System, UpdateKind};
 use tempfile::TempDir;
 
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_mr-node");
@@ -213,7 +214,8 @@ impl Lab {
                 let status = self.on(name, "status --json").json();
                 let alive: Vec<_> = list(&status["nodes"]).filter(|node| node["alive"] == true).collect();
                 let all_there = alive.iter().map(|node| text(&node["name"])).eq(self.nodes.keys());
-                (all_there && alive.iter().filter(|node| node["voter"] == true).count() >= voters).then_some(())?;
+                (all_there && alive.iter().filter(|node| node["voter"] == true).count() >= voters)
+                    .then_some(())?;
                 leaders.push(status["leader"].as_str()?.to_owned());
             }
             leaders.dedup();
@@ -235,7 +237,9 @@ impl Lab {
     #[track_caller]
     pub fn reach(&self, id: &str, done: usize, running: usize) -> Value {
         let count = |job: &Value, state| attempts(job).filter(|attempt| attempt["state"] == state).count();
-        eventually("attempts", || Some(self.job(id)).filter(|job| count(job, "done") == done && count(job, "running") == running))
+        eventually("attempts", || {
+            Some(self.job(id)).filter(|job| count(job, "done") == done && count(job, "running") == running)
+        })
     }
 
     /// The arguments that start the gate job on `input`.
@@ -246,7 +250,9 @@ impl Lab {
 
     /// Releases tasks of the gate job.
     pub fn open(&self, tasks: &str) {
-        tasks.split(' ').for_each(|task| drop(File::create(self.path(&format!("gate/open-{task}"))).unwrap()));
+        tasks
+            .split(' ')
+            .for_each(|task| drop(File::create(self.path(&format!("gate/open-{task}"))).unwrap()));
     }
 
     /// The process that runs an attempt of the gate job, once it has started.
@@ -267,7 +273,8 @@ impl Lab {
     /// The names in a folder, in order.
     pub fn names(&self, folder: &str) -> Vec<String> {
         let entries = fs::read_dir(self.path(folder)).unwrap();
-        let mut names: Vec<_> = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+        let mut names: Vec<_> =
+            entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
         names.sort();
         names
     }
@@ -298,6 +305,9 @@ pub fn attempts(job: &Value) -> impl Iterator<Item = &Value> {
 
 /// A process's command line, or nothing if it has ended.
 pub fn command_line(process: u32) -> Option<String> {
-    let Output { stdout, .. } = Command::new("ps").args(["-o", "stat=,args=", "-p", &process.to_string()]).output().unwrap();
-    Some(String::from_utf8(stdout).unwrap().trim().to_owned()).filter(|line| !line.is_empty() && !line.starts_with('Z'))
+    let (mut system, id) = (System::new(), sysinfo::Pid::from_u32(process));
+    let wanted = ProcessRefreshKind::nothing().with_cmd(UpdateKind::Always);
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[id]), true, wanted);
+    let process = system.process(id).filter(|process| process.status() != ProcessStatus::Zombie)?;
+    Some(process.cmd().join(" ".as_ref()).to_string_lossy().into_owned())
 }

@@ -1,1 +1,284 @@
+//! Scenarios for the state and the scheduler: an event, then its expected effects.
 
+use std::collections::BTreeSet;
+
+use mr_job::protocol::{Hash, Product};
+
+use super::scheduler::Scheduler;
+use super::state::Outcome;
+use super::*;
+use crate::input::Split;
+use crate::raft::{Machine, Time};
+use crate::wire;
+
+const JOB: JobId = JobId(1);
+const CHUNK: Hash = Hash([0xCC; 32]);
+const SLOW: u64 = 1_000_000;
+
+fn node(name: char) -> NodeId {
+    NodeId([name as u8; 16])
+}
+
+#[derive(Default)]
+struct World {
+    state: State,
+    scheduler: Scheduler,
+    now: Time,
+    connected: BTreeSet<NodeId>,
+}
+
+impl World {
+    /// One slot on each node, and a submitted job whose input they all hold.
+    fn new(nodes: &str, maps: usize, reducers: u32) -> Self {
+        let mut world = Self::default();
+        nodes.chars().for_each(|name| world.enter(name));
+        world.submit(JOB, maps, reducers, true);
+        world
+    }
+
+    fn submit(&mut self, job: JobId, maps: usize, reducers: u32, durable: bool) {
+        let (name, program, params) = ("test".into(), Program::BuiltIn, Default::default());
+        let spec = Spec { name, program, params, reducers, sample: None, max_attempts: 3, durable };
+        self.apply(Command::Open { job, spec, via: self.state.nodes[&node('a')].info.process });
+        for node in self.connected.clone() {
+            self.apply(Command::Hold { job, role: Role::Input, blob: CHUNK, node });
+        }
+        let splits = vec![Split::Chunk { blob: CHUNK, pieces: Vec::new() }; maps];
+        self.apply(Command::Add { job, first: 0, splits, last: true });
+        self.tick(0);
+    }
+
+    /// Every command is applied twice, and the second time must change nothing.
+    fn apply(&mut self, command: Command) {
+        self.state.apply(self.now, command.clone());
+        let once = wire::encode(&self.state);
+        self.state.apply(self.now, command.clone());
+        assert!(once == wire::encode(&self.state), "{command:?} is not safe to repeat");
+    }
+
+    /// Lets time pass, and the scheduler act until it is content.
+    fn tick(&mut self, millis: u64) {
+        self.now.0 += millis;
+        loop {
+            let commands = self.scheduler.plan(&self.state, self.now, &|node| self.connected.contains(&node));
+            if commands.is_empty() {
+                return;
+            }
+            commands.into_iter().for_each(|command| self.apply(command));
+        }
+    }
+
+    fn enter(&mut self, name: char) {
+        let (platform, process) = (String::new(), Nonce::random());
+        let info = NodeInfo { name: name.into(), slots: 1, platform, exec: true, process };
+        self.connected.insert(node(name));
+        self.apply(Command::Enter { node: node(name), session: Nonce::random(), info });
+        self.tick(0);
+    }
+
+    fn lose(&mut self, name: char) {
+        self.connected.remove(&node(name));
+        self.tick(0);
+        self.tick(2000);
+    }
+
+    /// The report that the node would send on the first attempt in its queue.
+    fn report(&self, name: char, outcome: Outcome) -> Command {
+        let node = &self.state.nodes[&node(name)];
+        Command::Finish { attempt: node.queue[0], session: node.session, outcome }
+    }
+
+    fn end(&mut self, name: char, outcome: Outcome) {
+        self.apply(self.report(name, outcome));
+        self.tick(0);
+    }
+
+    fn finish(&mut self, name: char, output: u8) {
+        self.end(name, done(output, SLOW));
+    }
+
+    /// Each node's queue, as in `a: map-0, b: map-1 map-2`.
+    fn queues(&self) -> String {
+        let queue =
+            |node: &state::Node| node.queue.iter().map(|id| format!(" {}", id.task)).collect::<String>();
+        let busy = self.state.nodes.values().filter(|node| !node.queue.is_empty());
+        busy.map(|node| format!("{}:{}", node.info.name, queue(node))).collect::<Vec<_>>().join(", ")
+    }
+
+    fn job(&self) -> &Job {
+        &self.state.jobs[&JOB]
+    }
+}
+
+fn done(output: u8, micros: u64) -> Outcome {
+    let counters = [("records".to_owned(), 1)].into();
+    Outcome::Done(Product { blob: Some(Hash([output; 32])), bounds: Vec::new(), counters }, micros)
+}
+
+#[test]
+fn a_job_is_done_only_once_its_result_has_a_second_copy() {
+    let mut world = World::new("ab", 2, 1);
+    assert_eq!(world.queues(), "a: map-0, b: map-1");
+    world.finish('a', 1);
+    assert_eq!(world.queues(), "b: map-1");
+    world.finish('b', 2);
+    world.finish('a', 3);
+    assert_eq!(waiting(&world.state, JOB, world.job()).unwrap(), "b to store a second copy of its result");
+    world.apply(Command::Hold { job: JOB, role: Role::Result, blob: Hash([3; 32]), node: node('b') });
+    assert_eq!(world.job().stage, Stage::Done);
+
+    world.enter('c');
+    world.lose('a');
+    assert_eq!(world.state.next_holder(world.job(), Role::Result, Hash([3; 32])), Some(node('c')));
+    assert_eq!(world.state.short.len(), 1, "the lost copy is to be replaced");
+}
+
+#[test]
+fn a_new_leader_disturbs_nothing_and_a_brief_absence_costs_nothing() {
+    let mut world = World::new("ab", 3, 1);
+    world.finish('a', 1);
+    world.scheduler = Scheduler::default();
+    world.connected.remove(&node('b'));
+    world.tick(0);
+    world.tick(1000);
+    world.connected.insert(node('b'));
+    world.tick(1000);
+    assert_eq!(world.queues(), "a: map-2, b: map-1");
+}
+
+#[test]
+fn a_late_report_from_a_lost_node_is_ignored_and_counts_are_replaced() {
+    let mut world = World::new("ab", 3, 1);
+    world.finish('b', 1);
+    let late = world.report('b', done(9, SLOW));
+    world.lose('b');
+    world.apply(late);
+    assert_eq!(world.job().tally(Phase::Map).done, 0);
+    [0, 1, 2, 3].into_iter().for_each(|output| world.finish('a', output));
+    assert_eq!((&world.job().stage, world.job().counters["records"]), (&Stage::Done, 4));
+}
+
+#[test]
+fn lost_map_output_waits_for_a_reduce_that_needs_it() {
+    let mut world = World::new("ab", 2, 1);
+    world.finish('a', 1);
+    world.finish('b', 2);
+    world.lose('b');
+    assert_eq!((world.queues().as_str(), world.job().tally(Phase::Map).done), ("a: reduce-0", 2));
+    world.end('a', Outcome::Starved);
+    assert_eq!(world.queues(), "a: map-1");
+}
+
+#[test]
+fn reduces_start_over_only_if_a_map_comes_out_differently() {
+    for (again, reduces_done, stale_report_counts) in [(2, 1, true), (7, 0, false)] {
+        let mut world = World::new("abc", 3, 4);
+        [('a', 1), ('b', 2), ('c', 3), ('a', 4)]
+            .into_iter()
+            .for_each(|(name, output)| world.finish(name, output));
+        world.lose('b');
+        world.end('a', Outcome::Starved);
+        assert_eq!(world.queues(), "a: map-1, c: reduce-2");
+        let report = world.report('c', done(5, SLOW));
+        world.finish('a', again);
+        assert_eq!(world.job().tally(Phase::Reduce).done, reduces_done);
+        world.apply(report);
+        assert_eq!(world.job().tasks[&TaskId(Phase::Reduce, 2)].done, stale_report_counts);
+    }
+}
+
+#[test]
+fn a_failed_task_goes_elsewhere_until_its_attempts_are_spent() {
+    let mut world = World::new("ab", 1, 0);
+    for name in ['a', 'b', 'a'] {
+        assert_eq!(world.queues(), format!("{name}: map-0"));
+        world.end(name, Outcome::Failed("no".into()));
+    }
+    assert_eq!(world.job().stage, Stage::Failed("no (map-0 on a, attempt 3)".into()));
+}
+
+#[test]
+fn losing_a_node_costs_no_attempt_until_the_task_looks_like_the_cause() {
+    let mut world = World::new("a", 1, 0);
+    (1..crate::limits::LOSSES).for_each(|_| world.enter('a'));
+    assert_eq!(world.queues(), "a: map-0");
+    world.enter('a');
+    assert!(matches!(&world.job().stage, Stage::Failed(cause) if cause.contains("lost its node")));
+}
+
+#[test]
+fn quick_tasks_are_queued_and_an_idle_slot_takes_them_over() {
+    let mut world = World::new("a", 4, 0);
+    world.end('a', done(1, 5_000));
+    assert_eq!(world.queues(), "a: map-1 map-2 map-3");
+    world.enter('b');
+    world.tick(300);
+    assert_eq!(world.queues(), "a: map-1 map-2, b: map-3");
+}
+
+#[test]
+fn a_new_job_gets_the_next_free_slot() {
+    let mut world = World::new("ab", 100, 0);
+    world.end('a', done(1, 10_000));
+    world.submit(JobId(2), 1, 0, true);
+    (0..2).for_each(|_| world.end('a', done(1, 10_000)));
+    assert_eq!(world.state.nodes[&node('a')].queue[0].job, JobId(2));
+}
+
+#[test]
+fn run_is_cancelled_a_minute_after_its_client_goes() {
+    let mut world = World::default();
+    world.enter('a');
+    world.submit(JOB, 1, 0, false);
+    world.finish('a', 1);
+    world.tick(100_000);
+    assert_eq!(world.job().stage, Stage::Unfinished, "it ends only when it is delivered");
+    world.apply(Command::Detach { job: JOB, via: world.job().client.unwrap() });
+    world.tick(0);
+    world.tick(59_000);
+    assert_eq!(world.job().stage, Stage::Unfinished);
+    world.tick(1_000);
+    assert!(matches!(world.job().stage, Stage::Cancelled(_)));
+}
+
+#[test]
+fn a_merge_takes_whole_jobs_by_precedence() {
+    let side = |events: fn(&mut World)| {
+        let mut world = World::new("a", 2, 0);
+        world.finish('a', 1);
+        events(&mut world);
+        world
+    };
+    let ascending: [fn(&mut World); 5] = [
+        |_| {},
+        |world| (0..3).for_each(|_| world.end('a', Outcome::Failed("no".into()))),
+        |world| world.finish('a', 2),
+        |world| world.apply(Command::Cancel { job: JOB, reason: String::new() }),
+        |world| world.apply(Command::Remove { job: JOB }),
+    ];
+    let stage = |world: &World| world.state.jobs.get(&JOB).map(|job| job.stage.clone());
+    for (ours, theirs) in (0..5).flat_map(|ours| (0..5).map(move |theirs| (ours, theirs))) {
+        let mut world = side(ascending[ours]);
+        side(ascending[theirs]).state.into_handover().for_each(|command| world.apply(command));
+        assert_eq!(stage(&world), stage(&side(ascending[ours.max(theirs)])));
+    }
+
+    let mut world = World::default();
+    side(ascending[0]).state.into_handover().for_each(|command| world.apply(command));
+    world.enter('a');
+    assert_eq!((world.queues().as_str(), world.job().counters.len()), ("a: map-0", 0), "it starts over");
+}
+
+#[test]
+fn only_a_jobs_own_record_releases_its_blobs() {
+    let mut world = World::new("a", 1, 0);
+    let releases = |state: &State, job| {
+        [Role::Input, Role::Work, Role::Result].map(|role| keeper::release(state, &role.pin(job)))
+    };
+    assert_eq!(releases(&world.state, JobId(99)), [None; 3]);
+    assert_eq!(releases(&world.state, JOB), [None; 3]);
+    world.finish('a', 1);
+    assert_eq!(releases(&world.state, JOB), [Some(true), Some(false), None]);
+    world.apply(Command::Remove { job: JOB });
+    assert_eq!(releases(&world.state, JOB), [Some(false); 3]);
+}
