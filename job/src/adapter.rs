@@ -44,12 +44,7 @@ impl<J: Job> Typed<J> {
 
 impl<J: Job> Logic for Typed<J> {
     fn shape(&self) -> Shape {
-        Shape {
-            map_only: J::MAP_ONLY,
-            combine: J::COMBINE,
-            number: J::Value::NUMBER,
-            compares: J::COMPARE.is_some(),
-        }
+        Shape { map_only: J::MAP_ONLY, combine: J::COMBINE, number: J::Value::NUMBER, compares: J::COMPARE.is_some() }
     }
 
     fn map(&self, input: &mut Input, target: &mut Target, task: &Task) -> Result<()> {

@@ -28,11 +28,7 @@ impl<J: Job> Emit<'_, '_, J> {
 
     /// Emits each of `keys` with the same value.
     #[inline(always)]
-    pub fn each<K: Borrow<J::Key>>(
-        &mut self,
-        keys: impl IntoIterator<Item = K>,
-        value: impl Borrow<J::Value>,
-    ) {
+    pub fn each<K: Borrow<J::Key>>(&mut self, keys: impl IntoIterator<Item = K>, value: impl Borrow<J::Value>) {
         let mut emit = self.with(value.borrow());
         keys.into_iter().for_each(|key| emit(key.borrow()));
     }
@@ -40,8 +36,7 @@ impl<J: Job> Emit<'_, '_, J> {
     /// A function that emits each key that it is given with the same value.
     #[inline(always)]
     pub fn with<'s>(&'s mut self, value: &'s J::Value) -> impl FnMut(&J::Key) {
-        let (target, block, [key_scratch, value_scratch]) =
-            (&mut *self.target, self.block, &mut *self.scratch);
+        let (target, block, [key_scratch, value_scratch]) = (&mut *self.target, self.block, &mut *self.scratch);
         let (word, bytes) =
             if J::COMBINE.folds() { (value.word(), &[][..]) } else { (0, value.encoded(value_scratch)) };
         if let (Combine::Dedup, Target::Pairs(collector)) = (J::COMBINE, &mut *target) {

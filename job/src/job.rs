@@ -81,13 +81,7 @@ pub trait Job: Sized + 'static {
 
     /// Turns a key and all its values, in input order, into output lines. Left out, it prints the
     /// combined value, or each value if there is no combiner.
-    fn reduce(
-        &self,
-        key: &Self::Key,
-        mut values: Values<Self::Value>,
-        out: &mut Output,
-        task: &Task,
-    ) -> Result<()> {
+    fn reduce(&self, key: &Self::Key, mut values: Values<Self::Value>, out: &mut Output, task: &Task) -> Result<()> {
         if Self::COMBINE == Combine::Custom {
             out.pair::<_, Self::Value>(key, std::borrow::Borrow::borrow(&self.combine(key, values, task)?));
         } else {

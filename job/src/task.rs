@@ -56,10 +56,7 @@ impl Task {
         let counters = self.counters.into_inner();
         let (most, longest) = (limits::COUNTERS, limits::COUNTER_NAME);
         ensure!(counters.len() <= most, "more than {most} counters: emit such counts as pairs");
-        ensure!(
-            counters.keys().all(|name| name.len() <= longest),
-            "a counter's name is over {longest} bytes"
-        );
+        ensure!(counters.keys().all(|name| name.len() <= longest), "a counter's name is over {longest} bytes");
         Ok(counters)
     }
 }

@@ -40,8 +40,7 @@ impl Setup {
     fn grouped<V>(&self, value: impl Fn(&str, u64) -> V) -> BTreeMap<String, Vec<V>> {
         let mut groups = BTreeMap::<_, Vec<_>>::new();
         for (file, number, line) in self.records() {
-            line.split(' ')
-                .for_each(|word| groups.entry(word.to_owned()).or_default().push(value(&file, number)));
+            line.split(' ').for_each(|word| groups.entry(word.to_owned()).or_default().push(value(&file, number)));
         }
         groups
     }
@@ -53,13 +52,11 @@ impl Setup {
             fs::write(dir.join(&file), text).unwrap();
             let (mut start, mut first_line, mut line) = (0, 1, 1);
             for end in 1..=bytes.len() {
-                let ends_line =
-                    bytes[end - 1] == b'\n' || bytes[end - 1] == b'\r' && bytes.get(end) != Some(&b'\n');
+                let ends_line = bytes[end - 1] == b'\n' || bytes[end - 1] == b'\r' && bytes.get(end) != Some(&b'\n');
                 line += u64::from(ends_line);
                 size += 1;
                 if end == bytes.len() || ends_line && size >= self.split_size {
-                    let extent =
-                        Extent { path: dir.join(&file), offset: start as u64, len: (end - start) as u64 };
+                    let extent = Extent { path: dir.join(&file), offset: start as u64, len: (end - start) as u64 };
                     splits.last_mut().unwrap().push(Lines { extent, file: file.clone(), first_line });
                     (start, first_line) = (end, line);
                     if size >= self.split_size {
@@ -77,12 +74,8 @@ impl Setup {
         let dir = tempfile::tempdir()?;
         let mut engine = Engine::default();
         let mut run = |name: String, work| {
-            let order = Order {
-                identity: Identity::default(),
-                work,
-                memory: self.memory,
-                output: dir.path().join(name),
-            };
+            let order =
+                Order { identity: Identity::default(), work, memory: self.memory, output: dir.path().join(name) };
             engine.run(&order, mr_job::logic::<J>).map(|product| (order.output, product))
         };
         let (splits, reducers) = (self.splits(dir.path()), self.reducers);
@@ -95,8 +88,7 @@ impl Setup {
         if !J::MAP_ONLY {
             let maps = std::mem::take(&mut outputs);
             for part in 0..reducers {
-                let segments =
-                    maps.iter().filter_map(|(path, product)| segment(path, product, part)).collect();
+                let segments = maps.iter().filter_map(|(path, product)| segment(path, product, part)).collect();
                 outputs.push(run(format!("reduce-{part}"), Work::Reduce { segments })?);
             }
         }
@@ -193,13 +185,11 @@ fn word() -> impl Strategy<Value = String> {
 fn setups() -> impl Strategy<Value = Setup> {
     let end = prop::sample::select(vec!["\n", "\n", "\r\n", "\r", ""]);
     let line = (prop::collection::vec(word(), 0..12), end).prop_map(|(words, end)| words.join(" ") + end);
-    let files =
-        prop::collection::vec(prop::collection::vec(line, 0..120).prop_map(|lines| lines.concat()), 0..4);
+    let files = prop::collection::vec(prop::collection::vec(line, 0..120).prop_map(|lines| lines.concat()), 0..4);
     let split_size = prop_oneof![1..40usize, 40..4000usize, Just(usize::MAX)];
     let memory = prop_oneof![0..400usize, 400..60_000usize, Just(1 << 22)];
-    (files, split_size, 1..7u32, memory, any::<bool>()).prop_map(
-        |(files, split_size, reducers, memory, sorted)| Setup { files, split_size, reducers, memory, sorted },
-    )
+    (files, split_size, 1..7u32, memory, any::<bool>())
+        .prop_map(|(files, split_size, reducers, memory, sorted)| Setup { files, split_size, reducers, memory, sorted })
 }
 
 /// Quick and fixed for CI; `PROPTEST_RNG_SEED` and `PROPTEST_CASES` override it.

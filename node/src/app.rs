@@ -40,16 +40,13 @@ impl Share {
         let slots = self.slots.unwrap_or(cores.min(fitting).max(1) as u32);
         let least = (limits::NODE_MEMORY + u64::from(slots) * limits::SLOT_MEMORY) >> 20;
         ensure!(u64::from(slots) <= fitting, "--slots {slots} needs --memory {least}M or more");
-        let name =
-            self.name.unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into_owned());
+        let name = self.name.unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into_owned());
         let platform = mr_job::label::PLATFORM.to_owned();
         let info = NodeInfo { name, slots, platform, exec: self.exec, process: Nonce::random() };
         // Connections and merges take more files than the usual soft limit allows.
         let most = getrlimit(Resource::Nofile).maximum;
-        let _ = setrlimit(
-            Resource::Nofile,
-            Rlimit { current: Some(most.unwrap_or(10_240).min(65_536)), maximum: most },
-        );
+        let _ =
+            setrlimit(Resource::Nofile, Rlimit { current: Some(most.unwrap_or(10_240).min(65_536)), maximum: most });
         Ok(Site { log, blobs: Blobs::new(store, net.clone()), net, info, memory })
     }
 }
@@ -84,16 +81,12 @@ pub async fn run_node(settings: Settings, started: impl FnOnce(&NodeInfo, &Addre
     let store = store.with_context(|| format!("cannot open the blobs in {}", folder.store().display()))?;
     let p2p::Started { net, address, incoming, running } =
         Net::start(Identity::load_or_make(&folder.identity())?, key, medium)?;
-    let _peer_file = if let Address::Unix(path) = &address {
-        Some(tempfile::TempPath::try_from_path(path)?)
-    } else {
-        None
-    };
+    let _peer_file =
+        if let Address::Unix(path) = &address { Some(tempfile::TempPath::try_from_path(path)?) } else { None };
     let replica = Replica::new(net.clone(), &folder.raft())?;
     let site = share.site(Log::replicated(&replica), store, Some(net.clone()))?;
     let cluster = Arc::new(Cluster::new(net.clone(), replica.clone(), folder.place()));
-    let server =
-        Server { site: site.clone(), member: Some(Member { net, cluster: cluster.clone(), key_file }) };
+    let server = Server { site: site.clone(), member: Some(Member { net, cluster: cluster.clone(), key_file }) };
     started(&site.info, &address);
 
     let work = apart(async move { site.work().await });
@@ -125,9 +118,7 @@ async fn serve_owner(socket: UnixListener, server: &Server) -> Infallible {
     loop {
         match socket.accept().await {
             // The socket's mode was set only after it was bound.
-            Ok((stream, _))
-                if stream.peer_cred().is_ok_and(|peer| [0, getuid().as_raw()].contains(&peer.uid())) =>
-            {
+            Ok((stream, _)) if stream.peer_cred().is_ok_and(|peer| [0, getuid().as_raw()].contains(&peer.uid())) => {
                 tokio::spawn(server.clone().serve(Box::new(stream), Caller::Owner));
             }
             Ok(_) => {}
@@ -197,8 +188,7 @@ pub struct Alone {
 impl Alone {
     /// Blobs go in `scratch`, which the caller deletes.
     pub fn start(share: Share, scratch: &Path) -> Result<Self> {
-        let store = Store::open(scratch, u64::MAX)
-            .with_context(|| format!("cannot write in {}", scratch.display()))?;
+        let store = Store::open(scratch, u64::MAX).with_context(|| format!("cannot write in {}", scratch.display()))?;
         let site = share.site(Log::in_memory(), store, None)?;
         ensure!(site.info.slots > 0, "a machine that works alone needs --slots 1 or more");
         let server = Server { site: site.clone(), member: None };

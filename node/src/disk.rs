@@ -24,9 +24,7 @@ pub fn parent(path: &Path) -> &Path {
 
 /// A file's bytes, or `None` if there is no such file.
 pub fn read(path: &Path) -> io::Result<Option<Vec<u8>>> {
-    fs::read(path)
-        .map(Some)
-        .or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(None) } else { Err(error) })
+    fs::read(path).map(Some).or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(None) } else { Err(error) })
 }
 
 /// Writes a file in place of any that is there.

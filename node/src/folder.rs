@@ -18,9 +18,7 @@ impl Folder {
     pub fn new(path: Option<&Path>) -> Result<Self> {
         let path = match path {
             Some(path) => std::path::absolute(path).context("--data-dir needs a folder")?,
-            None => dirs::data_local_dir()
-                .context("this user has no home folder; give --data-dir")?
-                .join("mr-node"),
+            None => dirs::data_local_dir().context("this user has no home folder; give --data-dir")?.join("mr-node"),
         };
         Ok(Self(path))
     }
@@ -44,10 +42,7 @@ impl Folder {
         }
         let format = disk::read_or_make(&self.0.join("format"), || format!("{FORMAT}\n").into_bytes())?;
         let format = String::from_utf8_lossy(format.trim_ascii());
-        ensure!(
-            format == FORMAT,
-            "{name} is in format {format}, which this version cannot read; upgrade mr-node"
-        );
+        ensure!(format == FORMAT, "{name} is in format {format}, which this version cannot read; upgrade mr-node");
         Ok(lock)
     }
 

@@ -20,19 +20,10 @@ fn run_works_alone_when_there_is_no_node_and_says_so() {
 fn the_result_is_the_same_however_it_is_split() {
     let lab = Lab::new();
     let expected = lab.words(400);
-    for options in
-        ["--split-size 1", "--split-size 1K --reducers 7", "--split-lines 9 --reducers 257", "--whole-files"]
+    for options in ["--split-size 1", "--split-size 1K --reducers 7", "--split-lines 9 --reducers 257", "--whole-files"]
     {
-        assert_eq!(
-            sorted(&lab.run(&format!("run --local wordcount words {options}")).ok()),
-            expected,
-            "{options}"
-        );
-        assert_eq!(
-            lab.run(&format!("run --local wordcount words {options} --sorted")).ok(),
-            expected,
-            "{options}"
-        );
+        assert_eq!(sorted(&lab.run(&format!("run --local wordcount words {options}")).ok()), expected, "{options}");
+        assert_eq!(lab.run(&format!("run --local wordcount words {options} --sorted")).ok(), expected, "{options}");
     }
     let job = lab.run("run --local wordcount words --split-lines 9 --reducers 3 -o out --json").json();
     assert_eq!(
@@ -61,10 +52,7 @@ fn line_ends_and_a_byte_order_mark_make_no_difference() {
     lab.write("mixed", "\u{FEFF}b\r\na\r\rc\u{2028}d\na");
     lab.write("empty", "");
     for size in 1..20 {
-        assert_eq!(
-            lab.run(&format!("run sort mixed empty --split-size {size}")).ok(),
-            "\na\na\nb\nc\u{2028}d\n"
-        );
+        assert_eq!(lab.run(&format!("run sort mixed empty --split-size {size}")).ok(), "\na\na\nb\nc\u{2028}d\n");
     }
     assert_eq!(lab.run("run wordcount empty").ok(), "");
 }
@@ -85,9 +73,7 @@ fn grep_matches_within_a_line_and_keeps_input_order() {
 #[test]
 fn sort_takes_any_bytes_and_spills_within_its_memory() {
     let lab = Lab::new();
-    let line = |n: u32| {
-        [&blake3::hash(&(n % 90_000).to_le_bytes()).to_hex().as_bytes()[..60], b"\xFF\t\0\n"].concat()
-    };
+    let line = |n: u32| [&blake3::hash(&(n % 90_000).to_le_bytes()).to_hex().as_bytes()[..60], b"\xFF\t\0\n"].concat();
     let mut lines: Vec<_> = (0..100_000).map(line).collect();
     lab.write("lines", lines.concat());
     lab.run("run --local sort lines --whole-files --reducers 4 --slots 1 --memory 28M -o out").ok();
@@ -104,10 +90,7 @@ fn the_examples_give_their_answers() {
     let lab = Lab::new();
     let expected = lab.words(500);
     assert_eq!(lab.run(&format!("run {} words", example("wordcount"))).ok(), expected);
-    lab.write(
-        "visits",
-        "10.0.0.2,/a,2026-01-01,5,DE\n10.0.0.1,/b,2026-01-01,7,US\n10.0.0.2,/c,2026-01-02,30,DE\n",
-    );
+    lab.write("visits", "10.0.0.2,/a,2026-01-01,5,DE\n10.0.0.1,/b,2026-01-01,7,US\n10.0.0.2,/c,2026-01-02,30,DE\n");
     assert_eq!(lab.run(&format!("run {} visits", example("revenue"))).ok(), "10.0.0.1\t7\n10.0.0.2\t35\n");
 }
 
@@ -129,14 +112,10 @@ fn a_retried_task_counts_once() {
     let lab = Lab::new();
     lab.write("input", "a\n!flaky\n");
     let job = lab.run(&format!("run {} input -o out --json", example("gate"))).json();
-    assert_eq!(
-        attempts(&job).map(|attempt| text(&attempt["state"])).collect::<Vec<_>>(),
-        ["failed", "done", "done"]
-    );
+    assert_eq!(attempts(&job).map(|attempt| text(&attempt["state"])).collect::<Vec<_>>(), ["failed", "done", "done"]);
     assert_eq!(job["counters"]["lines"], 2);
     assert_eq!(fs::read_to_string(lab.path("out/part-00000")).unwrap(), "!flaky\t1\na\t1\n");
-    lab.run(&format!("run {} input --max-attempts 1", example("gate")))
-        .fails(1, &["input:2: the first try fails"]);
+    lab.run(&format!("run {} input --max-attempts 1", example("gate"))).fails(1, &["input:2: the first try fails"]);
 }
 
 #[test]

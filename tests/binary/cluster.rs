@@ -11,12 +11,7 @@ use crate::support::*;
 fn every_node_gives_the_same_result_on_three_nodes_and_on_four() {
     let mut lab = Lab::with(&["a", "b", "c"]);
     let expected = lab.words(5000);
-    let jobs = [
-        "wordcount words --reducers 3",
-        "index words",
-        "sort words --reducers 4",
-        "grep words -p pattern=^b",
-    ];
+    let jobs = ["wordcount words --reducers 3", "index words", "sort words --reducers 4", "grep words -p pattern=^b"];
     let jobs = jobs.map(|job| format!("{job} --split-size 8K"));
     let alone = jobs.each_ref().map(|job| lab.run(&format!("run --local {job}")).ok());
     assert_eq!(sorted(&alone[0]), expected);
@@ -55,11 +50,7 @@ fn every_node_maps_and_a_reducer_gathers_from_them_all() {
     let maps = attempts(&job).filter(|attempt| attempt["state"] == "done");
     assert_eq!(maps.map(|attempt| text(&attempt["node"])).collect::<BTreeSet<_>>(), ["a", "b", "c"].into());
     let outputs = ["a", "b", "c"].map(|node| lab.names(&format!("{node}/store/pins/{id}.work")));
-    assert_eq!(
-        outputs.concat().into_iter().collect::<BTreeSet<_>>().len(),
-        3,
-        "each holds one output, its own"
-    );
+    assert_eq!(outputs.concat().into_iter().collect::<BTreeSet<_>>().len(), 3, "each holds one output, its own");
 
     lab.open("all");
     assert_eq!(lab.on("c", &format!("result {id}")).ok(), expected);

@@ -76,8 +76,7 @@ fn an_executable_that_cannot_be_a_job_is_never_run() {
     lab.write("script", "#!/bin/sh\ntouch ran\n");
 
     for command in ["run --local", "run", "submit"] {
-        let refused =
-            |job: &str, phrases| lab.on("a", &format!("{command} {job} words")).is_refused(2, phrases);
+        let refused = |job: &str, phrases| lab.on("a", &format!("{command} {job} words")).is_refused(2, phrases);
         refused("script", &["not built on mr-job", "mr_job::run"]);
         refused(PROGRAM, &["not built on mr-job"]);
         refused("newer", &["protocol 9", "build it again"]);

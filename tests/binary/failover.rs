@@ -58,8 +58,7 @@ fn states_of<'a>(job: &'a Value, task: &Value) -> Vec<&'a str> {
 fn only_its_work_is_repeated(phase: &str, victim: Victim) {
     let (victim, before, after) = kill_during(phase, victim, "");
     for attempt in attempts(&before) {
-        let (states, is_map) =
-            (states_of(&after, &attempt["task"]), text(&attempt["task"]).starts_with("map"));
+        let (states, is_map) = (states_of(&after, &attempt["task"]), text(&attempt["task"]).starts_with("map"));
         match (attempt["node"] == *victim, text(&attempt["state"])) {
             (false, _) => assert_eq!(states, ["done"], "{attempt} survived, in {after}"),
             (true, "running") => assert_eq!((states[0], states.last()), ("lost", Some(&"done")), "{after}"),
@@ -138,8 +137,7 @@ fn run_through_a_follower_outlives_the_leader_and_the_parts_that_it_held() {
     let leader = lab.settle();
     let follower = NODES.into_iter().find(|&node| node != leader).unwrap();
     let expected = lab.words(300);
-    let run = lab
-        .spawn(&format!("run {} --data-dir {follower}", lab.gated("words --split-lines 100 --reducers 4")));
+    let run = lab.spawn(&format!("run {} --data-dir {follower}", lab.gated("words --split-lines 100 --reducers 4")));
     until("the job", || run.console().contains("on the cluster"));
     let id = fs::read_to_string(lab.path(follower).join("last-job")).unwrap();
     lab.reach(&id, 0, 3);
@@ -177,11 +175,7 @@ fn without_a_majority_commands_say_who_is_missing() {
 
     lab.start("b", "");
     lab.settle();
-    assert_eq!(
-        lab.on("b", "jobs --json").json(),
-        serde_json::json!([]),
-        "a refused job does not turn up later"
-    );
+    assert_eq!(lab.on("b", "jobs --json").json(), serde_json::json!([]), "a refused job does not turn up later");
 }
 
 #[test]

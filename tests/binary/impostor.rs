@@ -86,8 +86,7 @@ async fn an_echo_of_a_nodes_own_proof_opens_nothing() {
     listener.listen_on(ListenerId::next(), "/ip4/127.0.0.1/tcp/0".parse().unwrap()).unwrap();
     let mut next_event = async || poll_fn(|context| Pin::new(&mut listener).poll(context)).await;
     let own_address = next_event().await.into_new_address().unwrap().to_string();
-    let address =
-        lab.start_tcp("a", &format!("--peer 127.0.0.1:{}", own_address.rsplit('/').next().unwrap()));
+    let address = lab.start_tcp("a", &format!("--peer 127.0.0.1:{}", own_address.rsplit('/').next().unwrap()));
 
     // The node dials, and so shows its proof first. It gets the same one back.
     let (_, muxer) = next_event().await.into_incoming().unwrap().0.await.unwrap();
@@ -99,22 +98,15 @@ async fn an_echo_of_a_nodes_own_proof_opens_nothing() {
     assert!(streams.next().await.is_none(), "and hangs up");
 
     // Nor does that proof work in the other direction.
-    assert_eq!(
-        knock(&identity, &address, |_| Hello { version, proof }).await,
-        (Err(Refusal::OtherKey), None)
-    );
+    assert_eq!(knock(&identity, &address, |_| Hello { version, proof }).await, (Err(Refusal::OtherKey), None));
     assert_eq!(list(&lab.on("a", "status --json").json()["nodes"]).count(), 1);
 
     // The same knock with the key does open the door, unless it is in another version.
     let secret = hex::decode(&std::fs::read_to_string(lab.path("a/key")).unwrap()[4..36]).unwrap();
     let key = blake3::derive_key("mr-node cluster key 1", &secret);
     let me = identity.public().to_peer_id().to_bytes();
-    let prove =
-        |node: PeerId| blake3::keyed_hash(&key, &[&b"admission"[..], &me, &node.to_bytes()].concat()).into();
-    assert_eq!(
-        knock(&identity, &address, |node| Hello { version, proof: prove(node) }).await,
-        (Ok(()), Some(version))
-    );
+    let prove = |node: PeerId| blake3::keyed_hash(&key, &[&b"admission"[..], &me, &node.to_bytes()].concat()).into();
+    assert_eq!(knock(&identity, &address, |node| Hello { version, proof: prove(node) }).await, (Ok(()), Some(version)));
     let newer = knock(&identity, &address, |node| Hello { version: version + 1, proof: prove(node) }).await;
     assert_eq!(newer, (Err(Refusal::OtherVersion(version)), None));
 }

@@ -214,8 +214,7 @@ impl Lab {
                 let status = self.on(name, "status --json").json();
                 let alive: Vec<_> = list(&status["nodes"]).filter(|node| node["alive"] == true).collect();
                 let all_there = alive.iter().map(|node| text(&node["name"])).eq(self.nodes.keys());
-                (all_there && alive.iter().filter(|node| node["voter"] == true).count() >= voters)
-                    .then_some(())?;
+                (all_there && alive.iter().filter(|node| node["voter"] == true).count() >= voters).then_some(())?;
                 leaders.push(status["leader"].as_str()?.to_owned());
             }
             leaders.dedup();
@@ -250,9 +249,7 @@ impl Lab {
 
     /// Releases tasks of the gate job.
     pub fn open(&self, tasks: &str) {
-        tasks
-            .split(' ')
-            .for_each(|task| drop(File::create(self.path(&format!("gate/open-{task}"))).unwrap()));
+        tasks.split(' ').for_each(|task| drop(File::create(self.path(&format!("gate/open-{task}"))).unwrap()));
     }
 
     /// The process that runs an attempt of the gate job, once it has started.
@@ -273,8 +270,7 @@ impl Lab {
     /// The names in a folder, in order.
     pub fn names(&self, folder: &str) -> Vec<String> {
         let entries = fs::read_dir(self.path(folder)).unwrap();
-        let mut names: Vec<_> =
-            entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+        let mut names: Vec<_> = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
         names.sort();
         names
     }

@@ -20,10 +20,7 @@ impl Job for Gate {
 
     fn new(task: &Task) -> Result<Self> {
         if let Ok(gate) = task.param("gate").map(Path::new) {
-            std::fs::write(
-                gate.join(format!("{}.{}", task.id(), task.attempt())),
-                std::process::id().to_string(),
-            )?;
+            std::fs::write(gate.join(format!("{}.{}", task.id(), task.attempt())), std::process::id().to_string())?;
             let keys = [task.id(), task.id().split('-').next().unwrap(), "all"];
             // Always slow enough that the scheduler gives a slot one task at a time.
             std::thread::sleep(Duration::from_millis(20));

@@ -108,9 +108,7 @@ impl Fold {
     pub fn apply(self, a: u64, b: u64) -> Option<u64> {
         match (self.combine, self.number) {
             (Combine::Sum, Number::Unsigned) => a.checked_add(b),
-            (Combine::Sum, Number::Signed) => {
-                Number::signed(a).checked_add(Number::signed(b)).map(Number::signed_word)
-            }
+            (Combine::Sum, Number::Signed) => Number::signed(a).checked_add(Number::signed(b)).map(Number::signed_word),
             (Combine::Sum, Number::Float) => Some(Number::float_word(Number::float(a) + Number::float(b))),
             (Combine::Min, _) => Some(a.min(b)),
             _ => Some(a.max(b)),

@@ -70,8 +70,7 @@ impl<'a> Input<'a> {
     pub fn next_block(&mut self) -> Result<Option<Block<'_>>> {
         while self.reading.as_ref().is_none_or(|reading| reading.done == reading.lines.extent.len) {
             let Some(lines) = self.rest.split_off_first() else { return Ok(None) };
-            let file =
-                File::open(&lines.extent.path).with_context(|| format!("cannot read {}", lines.file))?;
+            let file = File::open(&lines.extent.path).with_context(|| format!("cannot read {}", lines.file))?;
             self.reading = Some(Reading { lines, file, done: 0, next_line: lines.first_line });
         }
         let reading = self.reading.as_mut().expect("the loop above opened one");

@@ -130,11 +130,7 @@ pub struct Engine {
 
 impl Engine {
     /// Runs one attempt with the logic that `make` returns.
-    pub fn run(
-        &mut self,
-        order: &Order,
-        make: impl FnOnce(&Task) -> Result<Box<dyn Logic>>,
-    ) -> Result<Product> {
+    pub fn run(&mut self, order: &Order, make: impl FnOnce(&Task) -> Result<Box<dyn Logic>>) -> Result<Product> {
         let task = Task::new(order.identity.clone());
         let mut product = Product::default();
         guarded(|| {

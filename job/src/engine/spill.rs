@@ -86,19 +86,14 @@ impl<'a> Spills<'a> {
             }
         };
         fill(writer)?;
-        let run = |segment: Segment| Run {
-            place: Place::Open(file.clone()),
-            offset: segment.offset,
-            len: segment.len,
-        };
+        let run = |segment: Segment| Run { place: Place::Open(file.clone()), offset: segment.offset, len: segment.len };
         Ok(writer.take_segments()?.into_iter().map(run).collect())
     }
 
     /// Merges runs. Among equal keys, an earlier run's records come first.
     pub fn merge(&mut self, mut runs: Vec<Run>) -> Result<Groups<'a>> {
         let rules = self.rules;
-        let open =
-            |runs: Vec<Run>| Groups::new(rules, runs.into_iter().map(Run::open).collect::<Result<_>>()?);
+        let open = |runs: Vec<Run>| Groups::new(rules, runs.into_iter().map(Run::open).collect::<Result<_>>()?);
         let fan_in = (rules.memory / (2 * READ)).clamp(2, FAN_IN);
         runs.retain(|run| run.len > 0);
         while runs.len() > fan_in {
@@ -107,9 +102,7 @@ impl<'a> Spills<'a> {
             while rest.len() > 1 && runs.len() + rest.len() > fan_in {
                 let excess = runs.len() + rest.len() - fan_in;
                 let mut groups = open(rest.by_ref().take(fan_in.min(excess + 1)).collect())?;
-                runs.extend(
-                    self.write(|out| groups.write_combined(rules, out).and_then(|()| out.end_segment()))?,
-                );
+                runs.extend(self.write(|out| groups.write_combined(rules, out).and_then(|()| out.end_segment()))?);
             }
             runs.extend(rest);
         }

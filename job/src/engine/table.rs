@@ -170,9 +170,7 @@ impl Table {
             loop {
                 let slot = &mut slots[at & mask];
                 let found = if staged.is_long() {
-                    slot.key[0] == staged.key[0]
-                        && slot.is_long()
-                        && slot.bytes(&self.long_keys) == key.bytes()
+                    slot.key[0] == staged.key[0] && slot.is_long() && slot.bytes(&self.long_keys) == key.bytes()
                 } else {
                     slot.key == staged.key
                 };

@@ -64,9 +64,7 @@ impl Writer {
     pub fn record(&mut self, key: &[u8], value: &[u8]) {
         let mut header = [0; MAX_HEADER];
         let len = record::write_header(key.len(), value.len(), &mut header);
-        self.append(|buffer| {
-            [&header[..len], key, value].iter().for_each(|bytes| buffer.extend_from_slice(bytes))
-        });
+        self.append(|buffer| [&header[..len], key, value].iter().for_each(|bytes| buffer.extend_from_slice(bytes)));
     }
 
     /// Fails if an earlier write did.

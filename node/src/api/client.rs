@@ -21,18 +21,14 @@ use crate::wire::{self, Stream};
 pub struct Client(Stream);
 
 fn lost(_: io::Error) -> Error {
-    Error::Unavailable(
-        "the connection to the node was lost; see whether it runs, with `mr-node status`".into(),
-    )
+    Error::Unavailable("the connection to the node was lost; see whether it runs, with `mr-node status`".into())
 }
 
 impl Client {
     pub async fn new(mut stream: Stream) -> Result<Self> {
         let version: u32 = wire::receive(&mut stream).await.map_err(lost)?;
         if version != wire::VERSION {
-            return Err(
-                Error::Unavailable("the node runs another version of mr-node; restart it".into()).into()
-            );
+            return Err(Error::Unavailable("the node runs another version of mr-node; restart it".into()).into());
         }
         Ok(Self(stream))
     }
@@ -115,12 +111,7 @@ impl Client {
     }
 
     /// Follows a job to its end or, with `until_parts`, until its result can be fetched.
-    pub async fn watch(
-        &mut self,
-        job: JobId,
-        until_parts: bool,
-        mut show: impl FnMut(&JobView),
-    ) -> Result<Progress> {
+    pub async fn watch(&mut self, job: JobId, until_parts: bool, mut show: impl FnMut(&JobView)) -> Result<Progress> {
         let mut progress: Progress = self.call(Request::Watch { job, until_parts }).await?;
         loop {
             show(&progress.job);

@@ -41,8 +41,7 @@ impl Server {
     pub(super) async fn find(&self, prefix: &str) -> Result<JobId, Error> {
         self.catch_up(limits::MAJORITY).await?;
         self.site.log.read(|state| {
-            let mut matches =
-                state.jobs.keys().filter(|id| !prefix.is_empty() && id.to_string().starts_with(prefix));
+            let mut matches = state.jobs.keys().filter(|id| !prefix.is_empty() && id.to_string().starts_with(prefix));
             match (matches.next(), matches.next()) {
                 (Some(&id), None) => Ok(id),
                 (None, _) => Err(unknown(prefix)),
@@ -53,8 +52,7 @@ impl Server {
 
     pub(super) async fn jobs(&self) -> Result<Vec<JobView>, Error> {
         self.catch_up(limits::MAJORITY).await?;
-        let views =
-            |state: &State| state.jobs.iter().map(|(&id, job)| JobView::new(state, id, job)).collect();
+        let views = |state: &State| state.jobs.iter().map(|(&id, job)| JobView::new(state, id, job)).collect();
         let mut views: Vec<_> = self.site.log.read(views);
         views.sort_by_key(|view| view.start);
         Ok(views)
@@ -82,12 +80,10 @@ impl Server {
     pub(super) async fn watch(&self, stream: &mut Stream, id: JobId, until_parts: bool) -> io::Result<()> {
         let has_parts = |state: &State, job: &Job| {
             let in_reach = || state.short_of(id, Role::Result).next().is_none();
-            job.stage == Stage::Done
-                || until_parts && job.stage == Stage::Unfinished && job.is_computed() && in_reach()
+            job.stage == Stage::Done || until_parts && job.stage == Stage::Unfinished && job.is_computed() && in_reach()
         };
-        let is_final = |state: &State| {
-            state.jobs.get(&id).is_some_and(|job| job.ended.is_some() || has_parts(state, job))
-        };
+        let is_final =
+            |state: &State| state.jobs.get(&id).is_some_and(|job| job.ended.is_some() || has_parts(state, job));
         let look = |state: &State, job: &Job| Progress {
             job: JobView::new(state, id, job),
             parts: has_parts(state, job).then(|| job.outputs(job.last_phase()).collect()),
@@ -97,17 +93,14 @@ impl Server {
             let mut progress = match self.with_job(id, look) {
                 Ok(progress) => progress,
                 // The record is away while this node moves to another cluster.
-                Err(_) => {
-                    match self.catch_up(limits::MAJORITY).await.and_then(|()| self.with_job(id, look)) {
-                        Ok(progress) => progress,
-                        Err(error) => return reply::<()>(stream, Err(error)).await,
-                    }
-                }
+                Err(_) => match self.catch_up(limits::MAJORITY).await.and_then(|()| self.with_job(id, look)) {
+                    Ok(progress) => progress,
+                    Err(error) => return reply::<()>(stream, Err(error)).await,
+                },
             };
             if !progress.is_final() && !self.can_commit() {
                 let names = self.missing_voters().map(|names| format!(", which it lacks without {names}"));
-                progress.job.waiting =
-                    Some(format!("a majority of the cluster{}", names.unwrap_or_default()));
+                progress.job.waiting = Some(format!("a majority of the cluster{}", names.unwrap_or_default()));
             }
             if last.as_ref() != Some(&progress) {
                 reply(stream, Ok(&progress)).await?;
@@ -148,9 +141,7 @@ impl Server {
                 Err(unfetched) => unfetched.error,
             };
             if start.elapsed() > limits::FETCH {
-                return Err(Error::Unavailable(format!(
-                    "cannot fetch the result of job {id}: {cause}; try again"
-                )));
+                return Err(Error::Unavailable(format!("cannot fetch the result of job {id}: {cause}; try again")));
             }
             sleep(RETRY).await;
         }
@@ -159,14 +150,8 @@ impl Server {
 
 fn out_of_reach(state: &State, id: JobId, job: &Job, blob: Hash) -> Error {
     match state.holder_names(job, Role::Result, blob).as_str() {
-        "" if job.spec.durable => {
-            Error::Failed(format!("every copy of a part of job {id} is lost; submit it again"))
-        }
-        "" => Error::Failed(format!(
-            "the result of job {id} is no longer cached; `submit` keeps results until `rm`"
-        )),
-        names => Error::Unavailable(format!(
-            "a part of job {id} is only on {names}; switch that on, and try again"
-        )),
+        "" if job.spec.durable => Error::Failed(format!("every copy of a part of job {id} is lost; submit it again")),
+        "" => Error::Failed(format!("the result of job {id} is no longer cached; `submit` keeps results until `rm`")),
+        names => Error::Unavailable(format!("a part of job {id} is only on {names}; switch that on, and try again")),
     }
 }

@@ -36,19 +36,14 @@ impl Server {
             };
             // Without a leader the state is frozen, and only connections tell who is there.
             let is_alive = |id| if raft.leader.is_some() { state.is_alive(id) } else { net.is_connected(id) };
-            let mut nodes: Vec<_> = state
-                .nodes
-                .iter()
-                .map(|(&id, node)| view(id, &node.info, is_alive(id), node.queue.len()))
-                .collect();
+            let mut nodes: Vec<_> =
+                state.nodes.iter().map(|(&id, node)| view(id, &node.info, is_alive(id), node.queue.len())).collect();
             nodes.extend((!state.nodes.contains_key(&net.me())).then(|| view(net.me(), me, true, 0)));
             nodes.sort_by(|a, b| a.name.cmp(&b.name));
             StatusView {
                 cluster: cluster.id().map(|id| id.to_string()),
                 node: me.name.clone(),
-                leader: raft
-                    .leader
-                    .map(|leader| if leader == net.me() { me.name.clone() } else { state.name(leader) }),
+                leader: raft.leader.map(|leader| if leader == net.me() { me.name.clone() } else { state.name(leader) }),
                 nodes,
                 strangers: strangers.collect(),
             }
@@ -63,13 +58,9 @@ impl Server {
     /// The voters that this node cannot reach, by name.
     pub(super) fn missing_voters(&self) -> Option<String> {
         let Member { net, cluster, .. } = self.member.as_ref()?;
-        let missing = cluster
-            .status()
-            .members
-            .into_values()
-            .filter(|member| member.voter && !net.is_connected(member.node));
-        let mut names: Vec<_> =
-            self.site.log.read(|state| missing.map(|member| state.name(member.node)).collect());
+        let missing =
+            cluster.status().members.into_values().filter(|member| member.voter && !net.is_connected(member.node));
+        let mut names: Vec<_> = self.site.log.read(|state| missing.map(|member| state.name(member.node)).collect());
         names.sort();
         (!names.is_empty()).then(|| names.join(", "))
     }
@@ -86,9 +77,9 @@ impl Server {
     fn owned(&self, caller: Caller) -> Result<&Member, Error> {
         match caller {
             Caller::Owner => self.member(),
-            Caller::Remote => Err(Error::Refused(
-                "only a node's own user may see or change its key; leave out --node".into(),
-            )),
+            Caller::Remote => {
+                Err(Error::Refused("only a node's own user may see or change its key; leave out --node".into()))
+            }
         }
     }
 
@@ -101,8 +92,7 @@ impl Server {
         let switch = || {
             let key: Key = key.parse()?;
             if key != net.key() {
-                let from_environment =
-                    "the running node has its key from MR_KEY; change that, and restart it";
+                let from_environment = "the running node has its key from MR_KEY; change that, and restart it";
                 key.store(key_file.as_ref().ok_or_else(|| anyhow::anyhow!(from_environment))?)?;
                 net.set_key(key);
             }

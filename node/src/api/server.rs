@@ -78,9 +78,7 @@ impl Server {
         loop {
             match (wire::receive(stream).await?, submission.as_mut()) {
                 (Request::Status, _) => reply(stream, self.status().await).await,
-                (Request::Ready(millis), _) => {
-                    reply(stream, self.catch_up(Duration::from_millis(millis)).await).await
-                }
+                (Request::Ready(millis), _) => reply(stream, self.catch_up(Duration::from_millis(millis)).await).await,
                 (Request::Key, _) => reply(stream, self.key(caller)).await,
                 (Request::Rekey(key), _) => reply(stream, self.rekey(caller, &key)).await,
                 (Request::Open { job, spec }, None) => {
@@ -93,20 +91,15 @@ impl Server {
                 }
                 (Request::Secure, Some(open)) => open.secure(stream).await,
                 (Request::Open { .. } | Request::Put { .. } | Request::Add { .. } | Request::Secure, _) => {
-                    reply::<()>(
-                        stream,
-                        Err(Error::Refused("a connection submits one job, and opens it first".into())),
-                    )
-                    .await
+                    reply::<()>(stream, Err(Error::Refused("a connection submits one job, and opens it first".into())))
+                        .await
                 }
                 (Request::Find(prefix), _) => reply(stream, self.find(&prefix).await).await,
                 (Request::Jobs, _) => reply(stream, self.jobs().await).await,
                 (Request::Job(job), _) => reply(stream, self.job(job)).await,
                 (Request::Watch { job, until_parts }, _) => self.watch(stream, job, until_parts).await,
                 (Request::Get { job, blob }, _) => self.get(stream, job, blob).await,
-                (Request::Deliver(job), _) => {
-                    reply(stream, self.commit(vec![Command::Deliver { job }]).await).await
-                }
+                (Request::Deliver(job), _) => reply(stream, self.commit(vec![Command::Deliver { job }]).await).await,
                 (Request::Cancel(job), _) => reply(stream, self.cancel(job).await).await,
                 (Request::Remove(job), _) => reply(stream, self.remove(job).await).await,
             }?;

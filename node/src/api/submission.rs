@@ -35,8 +35,7 @@ pub(super) struct Submission {
 
 impl Submission {
     pub fn new(server: &Server, job: JobId, spec: &Spec) -> Self {
-        let required =
-            spec.program.blob().into_iter().chain(spec.sample.as_ref().and_then(Split::blob)).collect();
+        let required = spec.program.blob().into_iter().chain(spec.sample.as_ref().and_then(Split::blob)).collect();
         Self {
             server: server.clone(),
             job,
@@ -81,20 +80,14 @@ impl Submission {
         platforms.sort();
         platforms.dedup();
         let platforms = platforms.join(" or ");
-        Err(Error::Refused(format!(
-            "{name} is built for {platform}, which no node runs; build it for {platforms}"
-        )))
+        Err(Error::Refused(format!("{name} is built for {platform}, which no node runs; build it for {platforms}")))
     }
 
     pub async fn put(&mut self, stream: &mut Stream, blob: Hash, len: u64) -> io::Result<()> {
         let (blobs, pin, durable) = (&self.server.site.blobs, Role::Input.pin(self.job), self.durable);
         let unstored = |error: io::Error| match error.kind() {
-            ErrorKind::InvalidData => {
-                Error::Refused("an input file changed while it was read; try again".into())
-            }
-            _ => {
-                Error::Unavailable(format!("{} cannot store the input: {error}", self.server.site.info.name))
-            }
+            ErrorKind::InvalidData => Error::Refused("an input file changed while it was read; try again".into()),
+            _ => Error::Unavailable(format!("{} cannot store the input: {error}", self.server.site.info.name)),
         };
         let claim = pin.clone();
         let mut draft = None;
@@ -132,8 +125,7 @@ impl Submission {
             let record = state.jobs.get(&job).ok_or_else(|| unknown(job))?;
             ended(job, &record.stage)?;
             let taken = record.stage == Stage::Done || record.splits.len() >= end && record.sealed >= last;
-            let lost =
-                || Error::Unavailable("the cluster changed while the job was being sent; try again".into());
+            let lost = || Error::Unavailable("the cluster changed while the job was being sent; try again".into());
             taken.then_some(()).ok_or_else(lost)
         })
     }
@@ -142,18 +134,15 @@ impl Submission {
         let (server, job) = (&self.server, self.job);
         let log = &server.site.log;
         let neighbours = server.member.as_ref().map_or_else(Vec::new, |member| member.cluster.neighbours());
-        let entered = |state: &State| {
-            neighbours.iter().all(|&node| state.is_alive(node)) || state.living().count() >= 3
-        };
+        let entered =
+            |state: &State| neighbours.iter().all(|&node| state.is_alive(node)) || state.living().count() >= 3;
         let _ = timeout(JOINING, log.wait_for(|state| entered(state).then_some(()))).await;
 
         let unsafe_input = |state: &State| state.short_of(job, Role::Input).next();
         let copied = || log.wait_for(|state| unsafe_input(state).is_none().then_some(()));
         while while_connected(stream, timeout(REPORT, copied())).await?.is_err() {
-            let reason = log
-                .read(|state| state.awaited_copy(state.jobs.get(&job)?, Role::Input, unsafe_input(state)?));
-            let answer =
-                server.catch_up(limits::MAJORITY).await.map(|()| Some(reason.unwrap_or("its input".into())));
+            let reason = log.read(|state| state.awaited_copy(state.jobs.get(&job)?, Role::Input, unsafe_input(state)?));
+            let answer = server.catch_up(limits::MAJORITY).await.map(|()| Some(reason.unwrap_or("its input".into())));
             let failed = answer.is_err();
             reply(stream, answer).await?;
             if failed {
@@ -161,8 +150,7 @@ impl Submission {
             }
         }
         let secured = server.secure_log().await;
-        let known =
-            || log.read(|state| state.jobs.get(&job).map(|_| None::<String>).ok_or_else(|| unknown(job)));
+        let known = || log.read(|state| state.jobs.get(&job).map(|_| None::<String>).ok_or_else(|| unknown(job)));
         reply(stream, secured.and_then(|()| known())).await
     }
 }

@@ -110,8 +110,7 @@ impl JobView {
     }
 
     pub(super) fn with_attempts(state: &State, id: JobId, job: &Job) -> Self {
-        let all =
-            job.tasks.iter().flat_map(|(id, task)| task.attempts.iter().map(move |attempt| (id, attempt)));
+        let all = job.tasks.iter().flat_map(|(id, task)| task.attempts.iter().map(move |attempt| (id, attempt)));
         let view = all.map(|(task, attempt)| {
             let (name, error) = match &attempt.state {
                 AttemptState::Running => ("running", None),

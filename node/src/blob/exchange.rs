@@ -45,12 +45,7 @@ pub async fn serve(store: Arc<Store>, mut stream: Stream) -> io::Result<()> {
     stream.shutdown().await
 }
 
-fn find(
-    store: &Store,
-    blob: Hash,
-    part: Option<u32>,
-    doubt: bool,
-) -> io::Result<Option<(File, u64, Header)>> {
+fn find(store: &Store, blob: Hash, part: Option<u32>, doubt: bool) -> io::Result<Option<(File, u64, Header)>> {
     let Some(part) = part else {
         let Some(file) = store.read(blob, doubt)? else { return Ok(None) };
         let len = file.metadata()?.len();

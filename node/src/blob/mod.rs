@@ -100,12 +100,7 @@ impl Blobs {
         turn
     }
 
-    async fn download(
-        &self,
-        holder: NodeId,
-        blobs: &[Hash],
-        part: Option<u32>,
-    ) -> io::Result<(TempPath, Vec<u64>)> {
+    async fn download(&self, holder: NodeId, blobs: &[Hash], part: Option<u32>) -> io::Result<(TempPath, Vec<u64>)> {
         let (net, draft) = (self.net.as_ref().ok_or_else(no_copy)?, self.store.draft());
         let lens = exchange::download(net, holder, blobs, part, &File::create(&draft)?).await?;
         Ok((draft, lens))

@@ -63,9 +63,7 @@ impl Store {
         let mut index = Index::default();
         for hash in hashes_in(&folder.join("blobs"))? {
             let file = fs::metadata(store.path(hash))?;
-            index
-                .blobs
-                .insert(hash, Entry { len: file.len(), pins: 0, used: file.modified()?, checked: None });
+            index.blobs.insert(hash, Entry { len: file.len(), pins: 0, used: file.modified()?, checked: None });
         }
         for pin in fs::read_dir(folder.join("pins"))? {
             let pin = pin?;
@@ -95,9 +93,7 @@ impl Store {
     pub fn insert(&self, draft: TempPath, hash: Hash, pin: &Pin) -> io::Result<()> {
         let file = fs::metadata(&draft)?;
         // An older copy may be flushed already, and a flushed copy must not give way to one that is not.
-        if self
-            .keep(hash, pin, |entry| fs::metadata(self.path(hash)).is_ok_and(|old| entry.is_trusted(&old)))?
-        {
+        if self.keep(hash, pin, |entry| fs::metadata(self.path(hash)).is_ok_and(|old| entry.is_trusted(&old)))? {
             return Ok(());
         }
         if self.has(hash) {
@@ -138,8 +134,7 @@ impl Store {
 
     /// Makes a pinned blob survive a power cut.
     pub fn flush(&self, hash: Hash, pin: &Pin) -> io::Result<()> {
-        let paths =
-            [self.path(hash), self.folder.join("blobs"), self.pin_folder(pin), self.folder.join("pins")];
+        let paths = [self.path(hash), self.folder.join("blobs"), self.pin_folder(pin), self.folder.join("pins")];
         paths.iter().try_for_each(|path| disk::flush(path))
     }
 
@@ -173,15 +168,10 @@ impl Store {
     }
 
     /// Opens a blob for `inspect`, and drops the copy if it proves missing or damaged.
-    fn checked<T>(
-        &self,
-        hash: Hash,
-        inspect: impl FnOnce(File, bool) -> io::Result<T>,
-    ) -> io::Result<Option<T>> {
+    fn checked<T>(&self, hash: Hash, inspect: impl FnOnce(File, bool) -> io::Result<T>) -> io::Result<Option<T>> {
         let outcome = File::open(self.path(hash)).and_then(|file| {
             let now = file.metadata()?;
-            let trusted =
-                self.index.lock().unwrap().blobs.get(&hash).is_some_and(|entry| entry.is_trusted(&now));
+            let trusted = self.index.lock().unwrap().blobs.get(&hash).is_some_and(|entry| entry.is_trusted(&now));
             inspect(file, trusted)
         });
         match outcome {
@@ -250,19 +240,11 @@ impl Store {
 
 fn hashes_in(folder: &Path) -> io::Result<HashSet<Hash>> {
     let names = fs::read_dir(folder)?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>()?;
-    Ok(names
-        .iter()
-        .filter_map(|name| blake3::Hash::from_hex(name.as_encoded_bytes()).ok())
-        .map(Hash::from)
-        .collect())
+    Ok(names.iter().filter_map(|name| blake3::Hash::from_hex(name.as_encoded_bytes()).ok()).map(Hash::from).collect())
 }
 
 fn check(mut file: &File, offset: u64, len: u64, expected: Hash) -> io::Result<()> {
     file.seek(SeekFrom::Start(offset))?;
     let actual = blake3::Hasher::new().update_reader(file.take(len))?.finalize();
-    if Hash::from(actual) == expected {
-        Ok(())
-    } else {
-        Err(io::Error::new(ErrorKind::InvalidData, "it is damaged"))
-    }
+    if Hash::from(actual) == expected { Ok(()) } else { Err(io::Error::new(ErrorKind::InvalidData, "it is damaged")) }
 }

@@ -17,12 +17,7 @@ fn steps(len: u64) -> impl Iterator<Item = (u64, usize)> {
 }
 
 /// Writes a range of `file` to `stream`, without flushing it.
-pub async fn send(
-    stream: &mut (impl AsyncWrite + Unpin),
-    file: &File,
-    offset: u64,
-    len: u64,
-) -> io::Result<()> {
+pub async fn send(stream: &mut (impl AsyncWrite + Unpin), file: &File, offset: u64, len: u64) -> io::Result<()> {
     let mut buffer = vec![0; len.min(STEP) as usize];
     for (at, step) in steps(len) {
         block_in_place(|| file.read_exact_at(&mut buffer[..step], offset + at))?;

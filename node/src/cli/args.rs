@@ -176,10 +176,7 @@ pub struct JobRef {
 }
 
 fn address(text: &str) -> Result<SocketAddr, String> {
-    text.to_socket_addrs()
-        .ok()
-        .and_then(|mut found| found.next())
-        .ok_or("give an address such as 0.0.0.0:7460".into())
+    text.to_socket_addrs().ok().and_then(|mut found| found.next()).ok_or("give an address such as 0.0.0.0:7460".into())
 }
 
 fn parameter(text: &str) -> Result<(String, String), &'static str> {

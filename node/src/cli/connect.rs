@@ -51,8 +51,7 @@ impl Target {
         match UnixStream::connect(&socket).await {
             Ok(stream) => Client::new(Box::new(stream)).await.map(Some),
             Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
-                let owner =
-                    format!("only the node's own user may open {}; run this as that user", socket.display());
+                let owner = format!("only the node's own user may open {}; run this as that user", socket.display());
                 Err(Error::Unavailable(owner).into())
             }
             Err(_) => Ok(None),
@@ -60,10 +59,8 @@ impl Target {
     }
 
     async fn dial(&self, host: &str) -> Result<wire::Stream> {
-        let key =
-            key_from_environment()?.map_or_else(|| Key::load(&self.key_file()?), |key| Ok(Some(key)))?;
-        let key =
-            key.context("this machine has no cluster key; give --key-file or MR_KEY, or run `mr-node join`")?;
+        let key = key_from_environment()?.map_or_else(|| Key::load(&self.key_file()?), |key| Ok(Some(key)))?;
+        let key = key.context("this machine has no cluster key; give --key-file or MR_KEY, or run `mr-node join`")?;
         let addresses = p2p::resolve(host).await;
         let mut trouble = format!("cannot find {host}; check the name");
         for address in addresses.into_iter().flatten() {
@@ -73,9 +70,7 @@ impl Target {
                     return Err(Error::Unavailable(format!("{host} {refusal}; {}", refusal.remedy())).into());
                 }
                 Err(AdmissionError::Io(_)) => {
-                    format!(
-                        "no node answers at {address}; check that one runs there, and that its port is open"
-                    )
+                    format!("no node answers at {address}; check that one runs there, and that its port is open")
                 }
             };
         }
@@ -88,8 +83,8 @@ impl Target {
         let id = match job.id.as_str() {
             "last" => {
                 let stored = disk::read(&self.folder()?.last_job())?;
-                let stored = stored
-                    .context("no job was started from this data folder; `mr-node jobs` lists them all")?;
+                let stored =
+                    stored.context("no job was started from this data folder; `mr-node jobs` lists them all")?;
                 client.find(String::from_utf8_lossy(&stored).trim()).await?
             }
             prefix => client.find(&prefix.to_lowercase()).await?,

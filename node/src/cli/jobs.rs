@@ -21,9 +21,7 @@ pub fn parts_of(progress: &Progress) -> Result<Vec<Option<Hash>>> {
     let Progress { job: JobView { id, state, error, reduces, .. }, parts } = progress;
     let Some(mut parts) = parts.clone() else {
         let ended = if *state == JobState::Cancelled { "was cancelled" } else { "failed" };
-        return Err(
-            Error::Failed(format!("job {id} {ended}: {}", error.as_deref().unwrap_or_default())).into()
-        );
+        return Err(Error::Failed(format!("job {id} {ended}: {}", error.as_deref().unwrap_or_default())).into());
     };
     // With no reduce there is a part for each map, and most may be empty.
     if reduces.total == 0 {

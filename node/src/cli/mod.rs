@@ -68,8 +68,7 @@ fn parse() -> Cli {
     let mut parser = Cli::command();
     let matches = parser.get_matches_mut();
     let for_nodes = NodeArgs::augment_args(clap::Command::new(""));
-    let typed =
-        |arg: &&clap::Arg| matches.value_source(arg.get_id().as_str()) == Some(ValueSource::CommandLine);
+    let typed = |arg: &&clap::Arg| matches.value_source(arg.get_id().as_str()) == Some(ValueSource::CommandLine);
     if let Some(command) = matches.subcommand_name()
         && let Some(flag) = for_nodes.get_arguments().find(typed).and_then(clap::Arg::get_long)
     {

@@ -39,24 +39,16 @@ pub async fn start(target: &Target, args: NodeArgs) -> Result<()> {
     };
     let medium = match args.socket_dir {
         Some(sockets) => Medium::Sockets(sockets),
-        None => {
-            Medium::Tcp { listen: args.listen, mdns: !args.no_mdns, peers: args.peer, book: folder.book() }
-        }
+        None => Medium::Tcp { listen: args.listen, mdns: !args.no_mdns, peers: args.peer, book: folder.book() },
     };
-    let share =
-        Share { name: args.name, slots: args.share.slots, memory: args.share.memory, exec: !args.no_exec };
+    let share = Share { name: args.name, slots: args.share.slots, memory: args.share.memory, exec: !args.no_exec };
     start_logging()?;
-    let node = app::run_node(
-        Settings { folder, key, key_file, medium, share, cache: args.cache },
-        |info, address| {
-            note(format!("Node {} listens on {address}, with {}.", info.name, counted(info.slots, "slot")));
-            if is_new {
-                note(
-                    "It made a new cluster key. To add a device, run `mr-node invite` here, and what that prints there.",
-                );
-            }
-        },
-    );
+    let node = app::run_node(Settings { folder, key, key_file, medium, share, cache: args.cache }, |info, address| {
+        note(format!("Node {} listens on {address}, with {}.", info.name, counted(info.slots, "slot")));
+        if is_new {
+            note("It made a new cluster key. To add a device, run `mr-node invite` here, and what that prints there.");
+        }
+    });
     let Err(error) = interruptible(node).await;
     // That is how a node is meant to stop.
     if error.is::<Interrupted>() { Ok(()) } else { Err(error) }
@@ -68,10 +60,7 @@ fn start_logging() -> Result<()> {
         Ok(levels) => levels.parse().context("MR_LOG takes a level such as `debug`")?,
         Err(_) => Targets::new().with_target("mr_node", LevelFilter::INFO),
     };
-    let lines = tracing_subscriber::fmt::layer()
-        .with_writer(io::stderr)
-        .with_target(false)
-        .log_internal_errors(false);
+    let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false).log_internal_errors(false);
     Ok(tracing_subscriber::registry().with(lines).with(levels).try_init()?)
 }
 
@@ -95,10 +84,7 @@ pub async fn join(target: &Target, typed: Option<String>, args: NodeArgs) -> Res
         (None, Some(key)) => key.clone(),
         (None, None) => ask_for_key()?,
     };
-    ensure!(
-        given.is_none_or(|given| given == key),
-        "MR_KEY holds another key, which would come first; unset it"
-    );
+    ensure!(given.is_none_or(|given| given == key), "MR_KEY holds another key, which would come first; unset it");
     if let Some(mut node) = target.connect_here().await? {
         node.rekey(&key).await?;
         note("The running node has switched to this key. `mr-node status` shows whom it finds.");

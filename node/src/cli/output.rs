@@ -32,16 +32,13 @@ impl Output {
                 folder.ancestors().skip(1).find(|above| above.is_dir()).unwrap_or(Path::new("/")).to_owned()
             }
             // `/tmp` is often in memory, and a result may be larger than that.
-            None if std::env::var_os("TMPDIR").is_none() && is_writable("/var/tmp") => {
-                PathBuf::from("/var/tmp")
-            }
+            None if std::env::var_os("TMPDIR").is_none() && is_writable("/var/tmp") => PathBuf::from("/var/tmp"),
             None => std::path::absolute(std::env::temp_dir())?,
         };
         let scratch = tempfile::Builder::new().prefix(".mr-node-").tempdir_in(&place);
         let advice = if folder.is_some() { "choose another -o" } else { "set TMPDIR" };
-        let scratch = scratch.map_err(|error| {
-            anyhow::anyhow!("cannot write in {}: {}; {advice}", place.display(), error.kind())
-        })?;
+        let scratch = scratch
+            .map_err(|error| anyhow::anyhow!("cannot write in {}: {}; {advice}", place.display(), error.kind()))?;
         Ok(Self { folder, scratch, parts: Vec::new() })
     }
 
@@ -118,15 +115,10 @@ fn is_writable(folder: &str) -> bool {
 fn vacant(folder: &Path) -> Result<PathBuf> {
     let name = folder.display();
     match fs::read_dir(folder) {
-        Err(error) if error.kind() == ErrorKind::NotFound && !folder.is_symlink() => {
-            Ok(std::path::absolute(folder)?)
-        }
+        Err(error) if error.kind() == ErrorKind::NotFound && !folder.is_symlink() => Ok(std::path::absolute(folder)?),
         Err(error) => bail!("cannot use {name} as the output folder: {}; choose another -o", error.kind()),
         Ok(mut entries) => {
-            ensure!(
-                entries.next().is_none(),
-                "the output folder {name} is not empty; remove it, or choose another -o"
-            );
+            ensure!(entries.next().is_none(), "the output folder {name} is not empty; remove it, or choose another -o");
             let full = folder.canonicalize()?;
             let is_mount = full.metadata()?.dev() != disk::parent(&full).metadata()?.dev();
             let is_fixed = is_mount || std::env::current_dir().is_ok_and(|current| current == full);

@@ -34,15 +34,11 @@ impl Plan {
         let name = args.program.to_string_lossy().into_owned();
         let params = Params::from_iter(args.params);
         let params_size: usize = params.iter().map(|(name, value)| name.len() + value.len()).sum();
-        ensure!(
-            params_size <= limits::PARAMS,
-            "the parameters are over {} KiB together",
-            limits::PARAMS >> 10
-        );
+        ensure!(params_size <= limits::PARAMS, "the parameters are over {} KiB together", limits::PARAMS >> 10);
         let (program, executable, map_only, sorted) = match BuiltIn::named(&name) {
-            Some(job) => job
-                .check(&params)
-                .map(|()| (Program::BuiltIn, None, job.map_only, job.sorted || args.sorted))?,
+            Some(job) => {
+                job.check(&params).map(|()| (Program::BuiltIn, None, job.map_only, job.sorted || args.sorted))?
+            }
             None => {
                 let (chunk, Label { platform, map_only, .. }) = read_executable(&args.program)?;
                 (Program::Executable { blob: chunk.hash, platform }, Some(chunk), map_only, args.sorted)
@@ -59,8 +55,7 @@ impl Plan {
             .or(args.split_lines.map(SplitBy::Lines))
             .or(args.whole_files.then_some(SplitBy::File))
             .unwrap_or(SplitBy::default_for(size));
-        let spec =
-            Spec { name, program, params, reducers, sample: None, max_attempts: args.max_attempts, durable };
+        let spec = Spec { name, program, params, reducers, sample: None, max_attempts: args.max_attempts, durable };
         let sample = sample.filter(|_| reducers > 1);
         Ok(Self { id: JobId::random(), size, spec, executable, sample, splitter: Splitter::new(files, by)? })
     }
@@ -74,17 +69,13 @@ impl Plan {
 
         let (sender, mut batches) = mpsc::channel(AHEAD);
         // The `None` that ends the input is sent too, so a reader that dies cannot pass for the end.
-        std::thread::spawn(
-            move || while sender.blocking_send(Batch::next(&mut splitter, in_place)).is_ok() {},
-        );
+        std::thread::spawn(move || while sender.blocking_send(Batch::next(&mut splitter, in_place)).is_ok() {});
         client.open(id, spec).await?;
         for chunk in executable.iter().chain(sample.iter().flat_map(|sample| &sample.chunk)) {
             client.put(chunk).await?;
         }
         let mut first = 0;
-        while let Some(Batch { chunk, splits }) =
-            batches.recv().await.context("reading the input stopped")??
-        {
+        while let Some(Batch { chunk, splits }) = batches.recv().await.context("reading the input stopped")?? {
             if let Some(chunk) = &chunk {
                 client.put(chunk).await?;
                 sent(input::size(&chunk.sources));
@@ -102,16 +93,10 @@ fn read_executable(path: &Path) -> Result<(Chunk, Label)> {
     let name = path.display().to_string();
     if !path.is_file() {
         let built_ins = builtin::ALL.map(|job| job.name).join(", ");
-        bail!(
-            "there is no job {name}; give one of {built_ins}, or the path of an executable built on mr-job"
-        );
+        bail!("there is no job {name}; give one of {built_ins}, or the path of an executable built on mr-job");
     }
     let size = path.metadata()?.len();
-    ensure!(
-        size <= limits::EXECUTABLE,
-        "{name} is over {} MiB, too large for a job",
-        limits::EXECUTABLE >> 20
-    );
+    ensure!(size <= limits::EXECUTABLE, "{name} is over {} MiB, too large for a job", limits::EXECUTABLE >> 20);
     let bytes = std::fs::read(path).with_context(|| format!("cannot read {name}"))?;
     let label = Label::find(&bytes)
         .with_context(|| format!("{name} is not built on mr-job; a Rust job's `main` calls `mr_job::run`"))?;

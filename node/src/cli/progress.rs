@@ -19,8 +19,7 @@ pub struct Meter {
 
 impl Meter {
     fn new(template: &str, length: u64) -> Self {
-        let style =
-            ProgressStyle::with_template(template).expect("the template is valid").progress_chars("=> ");
+        let style = ProgressStyle::with_template(template).expect("the template is valid").progress_chars("=> ");
         Self { bar: ProgressBar::new(length).with_style(style), waiting: None }
     }
 

@@ -67,15 +67,7 @@ pub fn jobs(jobs: &[JobView], json: bool) -> Result<()> {
     print(jobs, json, |out| {
         let rows = jobs.iter().map(|job| {
             let [state, maps, reduces] = summary(job);
-            row![
-                job.id,
-                job.name,
-                state,
-                maps,
-                reduces,
-                took(job.start, None) + " ago",
-                took(job.start, job.end)
-            ]
+            row![job.id, job.name, state, maps, reduces, took(job.start, None) + " ago", took(job.start, job.end)]
         });
         table(out, [row!["ID", "JOB", "STATE", "MAPS", "REDUCES", "STARTED", "TOOK"]].into_iter().chain(rows))
     })

@@ -24,13 +24,7 @@ const TRIES: usize = 5;
 /// How long a command that gives up tries to cancel its job. The cluster does so anyway, later.
 const FAREWELL: Duration = Duration::from_secs(2);
 
-pub async fn run(
-    target: &Target,
-    job: JobArgs,
-    output: OutputArgs,
-    local: bool,
-    share: ShareArgs,
-) -> Result<()> {
+pub async fn run(target: &Target, job: JobArgs, output: OutputArgs, local: bool, share: ShareArgs) -> Result<()> {
     anyhow::ensure!(
         !target.json || output.folder.is_some(),
         "--json needs -o, to keep the report apart from the result"
@@ -137,7 +131,6 @@ pub async fn submit(target: &Target, job: JobArgs) -> Result<()> {
         return Err(error);
     }
     target.remember(id);
-    let line =
-        if target.json { serde_json::json!({ "id": id.to_string() }).to_string() } else { id.to_string() };
+    let line = if target.json { serde_json::json!({ "id": id.to_string() }).to_string() } else { id.to_string() };
     Ok(writeln!(io::stdout(), "{line}")?)
 }

@@ -120,8 +120,7 @@ impl Membership {
             since => since.map(|&since| now.since(since)),
         };
 
-        let voters: BTreeSet<_> =
-            members.iter().filter(|(_, member)| member.voter).map(|(&id, _)| id).collect();
+        let voters: BTreeSet<_> = members.iter().filter(|(_, member)| member.voter).map(|(&id, _)| id).collect();
         if view.status.mid_change {
             return Some(Change::Vote(voters));
         }
@@ -130,8 +129,7 @@ impl Membership {
             return Some(Change::Add(newcomers.into_iter().map(|(&id, &node)| (id, node)).collect()));
         }
         let learners = || members.iter().filter(|(_, member)| !member.voter);
-        let ready =
-            learners().filter(|(id, member)| member.caught_up && away(id).is_none()).map(|(&id, _)| id);
+        let ready = learners().filter(|(id, member)| member.caught_up && away(id).is_none()).map(|(&id, _)| id);
         let chosen = choose_voters(&voters, ready.collect(), away);
         if chosen != voters {
             return Some(Change::Vote(chosen));

@@ -65,8 +65,7 @@ impl Cluster {
 
     /// Keeps this node in the right cluster. It ends only if the disk fails.
     pub async fn run(&self) -> Result<Infallible> {
-        let stored =
-            disk::read(&self.file).and_then(|bytes| bytes.map(|bytes| wire::decode(&bytes)).transpose());
+        let stored = disk::read(&self.file).and_then(|bytes| bytes.map(|bytes| wire::decode(&bytes)).transpose());
         let mut place = match stored.with_context(|| format!("cannot read {}", self.file.display()))? {
             Some(place) => place,
             None => self.until_move().await?,
@@ -107,10 +106,7 @@ impl Cluster {
             match membership.step(&view, Time::now()) {
                 Some(Action::Join(charter)) => break (charter, false),
                 Some(Action::Found) => {
-                    break (
-                        Charter { recoveries: 0, founded: Time::now(), id: ClusterId(rand::random()) },
-                        true,
-                    );
+                    break (Charter { recoveries: 0, founded: Time::now(), id: ClusterId(rand::random()) }, true);
                 }
                 Some(Action::Change(change)) => {
                     let outcome = timeout(CHANGE, self.replica.change(change.clone())).await;

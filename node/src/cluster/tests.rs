@@ -51,8 +51,7 @@ fn a_node_moves_up_at_once_and_down_only_when_long_leaderless() {
 /// The voters that leader 1 asks for, when these members vote, learn and are alive.
 fn voters(millis: u64, voters: &[u8], learners: &[u8], alive: &[u8]) -> Option<Vec<u64>> {
     let mut view = view(place(1, 5), &alive.iter().map(|&n| (n, place(n, 5), true)).collect::<Vec<_>>());
-    let member =
-        |&n: &u8| (RaftId(n.into()), Member { node: node(n), voter: voters.contains(&n), caught_up: true });
+    let member = |&n: &u8| (RaftId(n.into()), Member { node: node(n), voter: voters.contains(&n), caught_up: true });
     view.status = Status {
         leader: Some(node(1)),
         members: voters.iter().chain(learners).map(member).collect(),

@@ -23,10 +23,8 @@ impl Chunk {
             end += extent.len;
             Piece { file, first_line, offset: end - extent.len, len: extent.len }
         };
-        let split = |lines: Vec<Lines>| Split::Chunk {
-            blob: chunk.hash,
-            pieces: lines.into_iter().map(&mut piece).collect(),
-        };
+        let split =
+            |lines: Vec<Lines>| Split::Chunk { blob: chunk.hash, pieces: lines.into_iter().map(&mut piece).collect() };
         let splits = splits.into_iter().map(split).collect();
         Ok((chunk, splits))
     }
@@ -36,9 +34,7 @@ impl Chunk {
         let mut sources = Vec::<Lines>::new();
         for next in lines {
             match sources.last_mut().map(|last| &mut last.extent) {
-                Some(last)
-                    if last.path == next.extent.path && last.offset + last.len == next.extent.offset =>
-                {
+                Some(last) if last.path == next.extent.path && last.offset + last.len == next.extent.offset => {
                     last.len += next.extent.len;
                 }
                 _ => sources.push(next),
@@ -52,10 +48,7 @@ impl Chunk {
                 hasher.update_reader(file.take(extent.len)).map(drop)
             });
             read.with_context(|| format!("cannot read {name}"))?;
-            ensure!(
-                hasher.count() - before == extent.len,
-                "{name} shrank while it was read; run the job again"
-            );
+            ensure!(hasher.count() - before == extent.len, "{name} shrank while it was read; run the job again");
         }
         Ok(Self { hash: hasher.finalize().into(), sources })
     }

@@ -82,8 +82,7 @@ impl Scanner {
 
     /// Takes off what has been passed.
     pub fn cut(&mut self) -> Lines {
-        let passed =
-            Lines { extent: Extent { len: self.bytes, ..self.rest.extent.clone() }, ..self.rest.clone() };
+        let passed = Lines { extent: Extent { len: self.bytes, ..self.rest.extent.clone() }, ..self.rest.clone() };
         self.rest.extent.offset += self.bytes;
         self.rest.extent.len -= self.bytes;
         self.rest.first_line += self.lines;

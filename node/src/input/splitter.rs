@@ -88,9 +88,6 @@ impl Splitter {
 
 fn check_count(count: usize) -> Result<()> {
     let most = limits::MAP_TASKS;
-    ensure!(
-        count <= most,
-        "the input makes more than {most} map tasks; use a larger --split-size or --split-lines"
-    );
+    ensure!(count <= most, "the input makes more than {most} map tasks; use a larger --split-size or --split-lines");
     Ok(())
 }

@@ -10,15 +10,11 @@ type Record = (String, u64, String);
 
 fn records(file: &str, first_line: u64, text: &str) -> Vec<Record> {
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
-    text.split_terminator('\n')
-        .zip(first_line..)
-        .map(|(line, number)| (file.into(), number, line.into()))
-        .collect()
+    text.split_terminator('\n').zip(first_line..).map(|(line, number)| (file.into(), number, line.into())).collect()
 }
 
 fn read(lines: &Lines) -> Vec<Record> {
-    let bytes =
-        &fs::read(&lines.extent.path).unwrap()[lines.extent.offset as usize..][..lines.extent.len as usize];
+    let bytes = &fs::read(&lines.extent.path).unwrap()[lines.extent.offset as usize..][..lines.extent.len as usize];
     records(&lines.file, lines.first_line, str::from_utf8(bytes).unwrap())
 }
 
@@ -62,9 +58,7 @@ fn a_crlf_across_two_reads_counts_once() {
     let folder = tempfile::tempdir().unwrap();
     let (files, expected) = write(folder.path(), &["x".repeat((128 << 10) - 1) + &"\r\nabc".repeat(60_000)]);
     for size in [128 << 10, 150_000, 250_000] {
-        assert!(
-            splits(&files, SplitBy::Size(size)).concat().iter().flat_map(read).eq(expected.iter().cloned())
-        );
+        assert!(splits(&files, SplitBy::Size(size)).concat().iter().flat_map(read).eq(expected.iter().cloned()));
     }
 }
 

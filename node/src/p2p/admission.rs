@@ -45,9 +45,7 @@ impl Refusal {
     /// What would let the two talk.
     pub fn remedy(self) -> &'static str {
         match self {
-            Self::OtherKey => {
-                "to share one, run `mr-node invite` on one machine and `mr-node join KEY` on the other"
-            }
+            Self::OtherKey => "to share one, run `mr-node invite` on one machine and `mr-node join KEY` on the other",
             Self::OtherVersion(_) => "install the same version on both machines",
         }
     }
@@ -78,12 +76,7 @@ async fn in_time(handshake: impl Future<Output = Result<Admitted, Error>>) -> Re
     timeout(limits::HANDSHAKE, handshake).await.map_err(io::Error::from)?
 }
 
-pub(super) async fn dial(
-    identity: &Identity,
-    key: &Key,
-    address: &Address,
-    lane: Lane,
-) -> Result<Admitted, Error> {
+pub(super) async fn dial(identity: &Identity, key: &Key, address: &Address, lane: Lane) -> Result<Admitted, Error> {
     let (peer, muxer) = transport::dial(identity, address).await?;
     let (me, muxer) = (identity.peer(), Muxer::start(muxer));
     in_time(async {
@@ -100,11 +93,7 @@ pub(super) async fn dial(
     .await
 }
 
-pub(super) async fn answer(
-    identity: &Identity,
-    key: &Key,
-    (peer, muxer): Secured,
-) -> Result<Admitted, Error> {
+pub(super) async fn answer(identity: &Identity, key: &Key, (peer, muxer): Secured) -> Result<Admitted, Error> {
     let (me, mut muxer) = (identity.peer(), Muxer::start(muxer));
     in_time(async {
         let mut first = muxer.accept().await?;

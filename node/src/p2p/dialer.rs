@@ -42,14 +42,10 @@ impl Net {
             entry.next_try = now;
         } else {
             if book.len() >= limits::ADDRESSES {
-                let stalest =
-                    book.iter().min_by_key(|(_, entry)| entry.vouched_for).map(|(at, _)| at.clone());
+                let stalest = book.iter().min_by_key(|(_, entry)| entry.vouched_for).map(|(at, _)| at.clone());
                 book.remove(&stalest.expect("the book is full"));
             }
-            book.insert(
-                address,
-                Entry { node, vouched_for: now, dialling: false, next_try: now, retry: FIRST_RETRY },
-            );
+            book.insert(address, Entry { node, vouched_for: now, dialling: false, next_try: now, retry: FIRST_RETRY });
         }
         self.0.redial.notify_one();
     }
@@ -63,10 +59,7 @@ impl Net {
     fn missing_lanes(&self, node: Option<NodeId>) -> Vec<Lane> {
         let all = self.0.links.lock().unwrap();
         let links = node.and_then(|node| all.get(&node)).map_or(&[][..], Vec::as_slice);
-        [Lane::Control, Lane::Bulk]
-            .into_iter()
-            .filter(|&lane| links.iter().all(|link| link.lane != lane))
-            .collect()
+        [Lane::Control, Lane::Bulk].into_iter().filter(|&lane| links.iter().all(|link| link.lane != lane)).collect()
     }
 
     pub(super) async fn keep_dialling(&self) -> Infallible {
@@ -112,10 +105,7 @@ impl Net {
         match &outcome {
             Ok(()) => {}
             Err(Error::Refused(refusal)) => {
-                self.note_stranger(
-                    remote.map_or(address.to_string(), |remote| remote.ip().to_string()),
-                    *refusal,
-                );
+                self.note_stranger(remote.map_or(address.to_string(), |remote| remote.ip().to_string()), *refusal);
             }
             Err(Error::Io(error)) => tracing::debug!(%address, %error, "a dial failed"),
         }
@@ -146,8 +136,7 @@ impl Net {
     pub(super) async fn keep_scanning(&self, folder: &Path, own: &Path) -> Infallible {
         loop {
             let paths = std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
-            for path in paths.filter(|path| path != own && path.extension().is_some_and(|end| end == "peer"))
-            {
+            for path in paths.filter(|path| path != own && path.extension().is_some_and(|end| end == "peer")) {
                 self.learn(Address::Unix(path), None);
             }
             sleep(5 * FIRST_RETRY).await;

@@ -37,15 +37,11 @@ impl Key {
     /// The key in a file, which is made if it is missing.
     pub fn load_or_make(path: &Path) -> Result<Self> {
         let bytes = disk::read_or_make(path, || Self::generate().to_file());
-        Self::from_file(
-            path,
-            &bytes.with_context(|| format!("cannot read or make a key in {}", path.display()))?,
-        )
+        Self::from_file(path, &bytes.with_context(|| format!("cannot read or make a key in {}", path.display()))?)
     }
 
     pub fn store(&self, path: &Path) -> Result<()> {
-        disk::replace(path, &self.to_file())
-            .with_context(|| format!("cannot store the key in {}", path.display()))
+        disk::replace(path, &self.to_file()).with_context(|| format!("cannot store the key in {}", path.display()))
     }
 
     fn to_file(&self) -> Vec<u8> {

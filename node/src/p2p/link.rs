@@ -47,8 +47,7 @@ impl Net {
     /// Starts to use a connection. `remote` is where it leads, if that is over TCP.
     pub(super) fn adopt(&self, admitted: Admitted, key: Key, remote: Option<SocketAddr>) {
         let Admitted { peer, lane, mut muxer, first } = admitted;
-        let (net, node, serial, close) =
-            (self.clone(), NodeId::from(peer), rand::random(), CancellationToken::new());
+        let (net, node, serial, close) = (self.clone(), NodeId::from(peer), rand::random(), CancellationToken::new());
         if lane != Lane::Client {
             let link = Link { serial, lane, opener: muxer.opener.clone(), close: close.clone() };
             self.0.links.lock().unwrap().entry(node).or_default().push(link);
@@ -83,9 +82,7 @@ impl Net {
     }
 
     fn peer_addresses(&self) -> Note {
-        Note::Peers(
-            self.0.peers.borrow().iter().map(|(&node, peer)| (node, peer.addresses.clone())).collect(),
-        )
+        Note::Peers(self.0.peers.borrow().iter().map(|(&node, peer)| (node, peer.addresses.clone())).collect())
     }
 
     fn hear(&self, from: NodeId, note: Note, on_loopback: bool) {
@@ -96,9 +93,7 @@ impl Net {
         };
         match note {
             Note::Pulse => {}
-            Note::Peers(peers) => {
-                peers.into_iter().for_each(|(node, mut addresses)| learn(node, &mut addresses))
-            }
+            Note::Peers(peers) => peers.into_iter().for_each(|(node, mut addresses)| learn(node, &mut addresses)),
             Note::Greeting(mut greeting) => {
                 learn(from, &mut greeting.addresses);
                 self.0.peers.send_modify(|peers| drop(peers.insert(from, greeting)));
@@ -145,11 +140,7 @@ async fn speak(
     }
 }
 
-async fn listen(
-    reader: &mut (impl AsyncRead + Unpin),
-    lane: Lane,
-    hear: impl Fn(Note),
-) -> io::Result<Infallible> {
+async fn listen(reader: &mut (impl AsyncRead + Unpin), lane: Lane, hear: impl Fn(Note)) -> io::Result<Infallible> {
     // Elsewhere, pulses wait their turn behind blobs.
     let silence = if lane == Lane::Control { limits::SILENCE } else { 6 * limits::SILENCE };
     loop {
@@ -167,10 +158,7 @@ pub async fn connect_client(address: SocketAddr, key: &Key) -> Result<Stream, ad
     let mut stream = muxer.opener.open().await?;
     tokio::spawn(async move {
         let (mut reader, mut writer) = tokio::io::split(first);
-        let _ = tokio::try_join!(
-            speak(&mut writer, None, || Note::Pulse),
-            listen(&mut reader, Lane::Client, drop)
-        );
+        let _ = tokio::try_join!(speak(&mut writer, None, || Note::Pulse), listen(&mut reader, Lane::Client, drop));
         drop(muxer);
     });
     wire::send(&mut stream, &Service::Api).await?;

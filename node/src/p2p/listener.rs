@@ -48,8 +48,7 @@ impl Listener {
         let mut refresh = interval(MDNS.ttl);
         loop {
             let from_transport = poll_fn(|context| Pin::new(&mut self.transport).poll(context));
-            let from_mdns =
-                poll_fn(|context| self.mdns.as_mut().map_or(Poll::Pending, |mdns| mdns.poll(context)));
+            let from_mdns = poll_fn(|context| self.mdns.as_mut().map_or(Poll::Pending, |mdns| mdns.poll(context)));
             tokio::select! {
                 event = from_transport => {
                     if let Err(error) = self.on_transport(event) {
@@ -68,20 +67,15 @@ impl Listener {
 
     fn on_transport(
         &mut self,
-        event: TransportEvent<
-            impl Future<Output = std::io::Result<Secured>> + Send + 'static,
-            std::io::Error,
-        >,
+        event: TransportEvent<impl Future<Output = std::io::Result<Secured>> + Send + 'static, std::io::Error>,
     ) -> Result<()> {
         let (change, address, up) = match &event {
             TransportEvent::NewAddress { listener_id, listen_addr: addr } => {
                 (FromSwarm::NewListenAddr(NewListenAddr { listener_id: *listener_id, addr }), addr, true)
             }
-            TransportEvent::AddressExpired { listener_id, listen_addr: addr } => (
-                FromSwarm::ExpiredListenAddr(ExpiredListenAddr { listener_id: *listener_id, addr }),
-                addr,
-                false,
-            ),
+            TransportEvent::AddressExpired { listener_id, listen_addr: addr } => {
+                (FromSwarm::ExpiredListenAddr(ExpiredListenAddr { listener_id: *listener_id, addr }), addr, false)
+            }
             TransportEvent::ListenerClosed { reason, .. } => {
                 let cause = reason.as_ref().err().map_or("it closed".to_owned(), ToString::to_string);
                 return Err(anyhow!("cannot listen for peers: {cause}"));

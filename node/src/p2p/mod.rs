@@ -129,11 +129,7 @@ impl Net {
                 let folder = made.with_context(|| format!("cannot use {} for sockets", folder.display()))?;
                 let own = folder.join(format!("{}.peer", net.me()));
                 prepare_socket(&own)?;
-                (
-                    Address::Unix(own.clone()),
-                    false,
-                    Box::pin(async move { this.keep_scanning(&folder, &own).await }),
-                )
+                (Address::Unix(own.clone()), false, Box::pin(async move { this.keep_scanning(&folder, &own).await }))
             }
         };
         let (listener, this) = (Listener::bind(net.clone(), &address, mdns)?, net.clone());
@@ -167,8 +163,7 @@ impl Net {
         // The newest, since an older one may lead to a machine that lost power.
         let newest = |links: &Vec<Link>| Some(links.iter().rfind(|link| link.lane == lane)?.opener.clone());
         let opener = self.0.links.lock().unwrap().get(&node).and_then(newest);
-        let opener =
-            opener.ok_or_else(|| io::Error::new(io::ErrorKind::NotConnected, "it is not connected"))?;
+        let opener = opener.ok_or_else(|| io::Error::new(io::ErrorKind::NotConnected, "it is not connected"))?;
         let mut stream = opener.open().await?;
         wire::send(&mut stream, &service).await?;
         Ok(stream)
@@ -181,9 +176,7 @@ impl Net {
     /// Shows every peer `card`, until the next call.
     pub fn announce(&self, card: &impl Serialize) {
         let card = wire::encode(card).into();
-        self.0
-            .greeting
-            .send_if_modified(|greeting| std::mem::replace(&mut greeting.card, card) != greeting.card);
+        self.0.greeting.send_if_modified(|greeting| std::mem::replace(&mut greeting.card, card) != greeting.card);
     }
 
     /// What each connected node has announced.
@@ -208,8 +201,7 @@ impl Net {
     fn note_stranger(&self, address: String, refusal: Refusal) {
         let mut strangers = self.0.strangers.lock().unwrap();
         strangers.retain(|_, (_, met)| met.elapsed() < STRANGER);
-        if strangers.len() < limits::ADDRESSES
-            && strangers.insert(address.clone(), (refusal, Instant::now())).is_none()
+        if strangers.len() < limits::ADDRESSES && strangers.insert(address.clone(), (refusal, Instant::now())).is_none()
         {
             tracing::warn!("{address} {refusal}; {}", refusal.remedy());
         }

@@ -65,19 +65,13 @@ impl Muxer {
                 let Ok(stream) = std::task::ready!(muxer.poll_inbound_unpin(context)) else {
                     return Poll::Ready(());
                 };
-                let allowed =
-                    left.try_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(1));
+                let allowed = left.try_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(1));
                 if allowed.is_err() || accepted.try_send(boxed(stream)).is_err() {
                     return Poll::Ready(());
                 }
             }
         });
-        Self {
-            opener: Opener(opener),
-            inbound,
-            allowance,
-            _driver: AbortOnDropHandle::new(tokio::spawn(driver)),
-        }
+        Self { opener: Opener(opener), inbound, allowance, _driver: AbortOnDropHandle::new(tokio::spawn(driver)) }
     }
 
     /// Lets the peer open any number of streams.

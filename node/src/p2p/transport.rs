@@ -110,11 +110,7 @@ pub(super) fn claim_port(wanted: Option<SocketAddr>) -> Result<(SocketAddr, UdpS
 
 /// Clears the way for a Unix socket at `path`, which its owner may have left behind.
 pub fn prepare_socket(path: &Path) -> Result<()> {
-    ensure!(
-        path.as_os_str().len() < 104,
-        "{} is too long for a Unix socket; use a shorter folder",
-        path.display()
-    );
+    ensure!(path.as_os_str().len() < 104, "{} is too long for a Unix socket; use a shorter folder", path.display());
     match std::fs::remove_file(path) {
         Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
         _ => Ok(()),

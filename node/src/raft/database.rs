@@ -63,10 +63,7 @@ impl Database {
         writes: Vec<Write>,
         flushed: impl FnOnce(io::Result<()>) + Send + 'static,
     ) -> io::Result<()> {
-        self.queue
-            .send((writes, Box::new(flushed)))
-            .await
-            .map_err(|_| io::Error::other("the log's writer stopped"))
+        self.queue.send((writes, Box::new(flushed))).await.map_err(|_| io::Error::other("the log's writer stopped"))
     }
 
     /// Returns once these writes, and all before them, are on disk.

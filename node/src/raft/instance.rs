@@ -56,11 +56,7 @@ impl<M: Machine> Instance<M> {
         let (file, state) = (file.to_owned(), state.clone());
         let open = move || {
             let database = Database::open(&file)?;
-            io::Result::Ok((
-                LogStore::open(database.clone())?,
-                Applier::open(database.clone(), state)?,
-                database,
-            ))
+            io::Result::Ok((LogStore::open(database.clone())?, Applier::open(database.clone(), state)?, database))
         };
         let (store, applier, database) = blocking(open).await?;
         let (network, applied) = (|| Network { net: net.clone(), cluster: seat.cluster }, applier.applied());
@@ -115,8 +111,7 @@ impl<M: Machine> Instance<M> {
         let configs = membership.get_joint_config();
         let member = |(&id, &node): (&RaftId, &NodeId)| {
             let voter = configs.last().is_some_and(|voters| voters.contains(&id));
-            let caught_up =
-                matched(&metrics, id).is_some_and(|index| Some(index + LAG) >= metrics.last_log_index);
+            let caught_up = matched(&metrics, id).is_some_and(|index| Some(index + LAG) >= metrics.last_log_index);
             (id, Member { node, voter, caught_up })
         };
         let leading = is_leading(&metrics);
@@ -154,9 +149,7 @@ impl<M: Machine> Instance<M> {
     async fn answer(&self, ask: Ask) -> Option<u64> {
         let secure = match ask {
             Ask::Write(commands) => {
-                return Some(
-                    self.raft.client_write(Batch { at: Time::now(), commands }).await.ok()?.log_id.index,
-                );
+                return Some(self.raft.client_write(Batch { at: Time::now(), commands }).await.ok()?.log_id.index);
             }
             Ask::Read => false,
             Ask::Secure => true,
@@ -171,8 +164,7 @@ impl<M: Machine> Instance<M> {
         let metrics = self.raft.metrics().borrow_watched().clone();
         let membership = metrics.committed_membership_config.membership();
         let connected = |(_, node): &(&RaftId, &NodeId)| self.network.net.is_connected(**node);
-        let others: Vec<_> =
-            membership.nodes().filter(connected).filter(|(id, _)| **id != self.seat.id).collect();
+        let others: Vec<_> = membership.nodes().filter(connected).filter(|(id, _)| **id != self.seat.id).collect();
         let copied = others.iter().any(|(id, _)| matched(&metrics, **id) >= Some(index));
         let three_vote = membership.get_joint_config().iter().all(|voters| voters.len() >= 3);
         others.is_empty() || copied && (others.len() == 1 || three_vote)
@@ -183,15 +175,12 @@ impl<M: Machine> Instance<M> {
         let raft = &self.raft;
         Ok(match message {
             Message::Append(request) => {
-                let answer: StreamAppendResult<Types> =
-                    raft.append_entries(request).await?.map_err(Into::into);
+                let answer: StreamAppendResult<Types> = raft.append_entries(request).await?.map_err(Into::into);
                 wire::send(stream, &answer).await
             }
             Message::Vote(request) => wire::send(stream, &raft.vote(request).await?).await,
             Message::PreVote(request) => wire::send(stream, &raft.pre_vote(request).await?).await,
-            Message::Transfer(request) => {
-                wire::send(stream, &raft.handle_transfer_leader(request).await?).await
-            }
+            Message::Transfer(request) => wire::send(stream, &raft.handle_transfer_leader(request).await?).await,
             Message::Snapshot(vote, meta, snapshot) => {
                 let answer = raft.install_full_snapshot(vote, openraft::Snapshot { meta, snapshot }).await?;
                 wire::send(stream, &answer).await

@@ -32,12 +32,7 @@ impl<M: Machine> Applier<M> {
         let (meta, restored) = restore(&database)?;
         state.send_replace(restored);
         let shelf = Shelf { database, last: Arc::new(Mutex::new(meta.last_log_id)) };
-        Ok(Self {
-            shelf,
-            state,
-            applied: watch::Sender::new(meta.last_log_id),
-            membership: meta.last_membership,
-        })
+        Ok(Self { shelf, state, applied: watch::Sender::new(meta.last_log_id), membership: meta.last_membership })
     }
 
     pub fn applied(&self) -> watch::Receiver<Option<LogId>> {
@@ -106,9 +101,7 @@ impl<M: Machine> RaftStateMachine<Types> for Applier<M> {
             match entry.payload {
                 EntryPayload::Blank => {}
                 EntryPayload::Normal(batch) => self.state.send_modify(|state| apply(state, &batch)),
-                EntryPayload::Membership(members) => {
-                    self.membership = Membership::new(Some(entry.log_id), members)
-                }
+                EntryPayload::Membership(members) => self.membership = Membership::new(Some(entry.log_id), members),
             }
             self.applied.send_replace(Some(entry.log_id));
             if let Some(responder) = responder {
@@ -119,8 +112,7 @@ impl<M: Machine> RaftStateMachine<Types> for Applier<M> {
     }
 
     async fn get_snapshot_builder(&mut self) -> Builder {
-        let meta =
-            SnapshotMeta { last_log_id: *self.applied.borrow(), last_membership: self.membership.clone() };
+        let meta = SnapshotMeta { last_log_id: *self.applied.borrow(), last_membership: self.membership.clone() };
         let snapshot = block_in_place(|| wire::encode(&*self.state.borrow())).into();
         Builder { shelf: self.shelf.clone(), snapshot: Snapshot { meta, snapshot } }
     }

@@ -145,9 +145,7 @@ impl<M: Machine> Log<M> {
             Some(replica) => {
                 replica.propose(commands.iter().map(|command| wire::encode(command).into()).collect()).await
             }
-            None => self
-                .state
-                .send_modify(|state| commands.into_iter().for_each(|one| state.apply(Time::now(), one))),
+            None => self.state.send_modify(|state| commands.into_iter().for_each(|one| state.apply(Time::now(), one))),
         }
     }
 

@@ -135,8 +135,7 @@ impl<M: Machine> Replica<M> {
     /// Answers one message. One that is for another seat gets no answer.
     pub async fn serve(self: Arc<Self>, mut stream: Stream) -> Result<()> {
         let Envelope { to, message } = wire::receive(&mut stream).await?;
-        let instance =
-            self.instance().filter(|instance| instance.seat == to).context("it is for another seat")?;
+        let instance = self.instance().filter(|instance| instance.seat == to).context("it is for another seat")?;
         instance.handle(message, &mut stream).await
     }
 
@@ -163,8 +162,7 @@ impl<M: Machine> Replica<M> {
     /// Writes one entry at a time, which carries all that was proposed while the last was on its way.
     async fn write_proposals(self: Arc<Self>, mut queue: mpsc::Receiver<Proposal>) {
         while let Some(first) = queue.recv().await {
-            let size =
-                |proposal: &Proposal| proposal.commands.iter().map(|command| command.len()).sum::<usize>();
+            let size = |proposal: &Proposal| proposal.commands.iter().map(|command| command.len()).sum::<usize>();
             let (mut bytes, mut batch) = (size(&first), vec![first]);
             while bytes < ENTRY
                 && let Ok(next) = queue.try_recv()

@@ -49,10 +49,7 @@ impl RaftLogReader<Types> for LogStore {
         let memory = self.memory.read().unwrap();
         // A map panics on a range that ends before it starts.
         let from_start = memory.entries.range((range.start_bound(), Bound::Unbounded));
-        Ok(from_start
-            .take_while(|(index, _)| range.contains(index))
-            .map(|(_, entry)| entry.clone())
-            .collect())
+        Ok(from_start.take_while(|(index, _)| range.contains(index)).map(|(_, entry)| entry.clone()).collect())
     }
 
     async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
@@ -129,10 +126,8 @@ impl RaftLogStorage<Types> for LogStore {
             memory.entries = memory.entries.split_off(&(upto.index + 1));
             memory.purged = Some(upto);
         }
-        let writes = vec![
-            Write::Set("purged", encode(&upto)),
-            Write::Delete((Bound::Unbounded, Bound::Included(upto.index))),
-        ];
+        let writes =
+            vec![Write::Set("purged", encode(&upto)), Write::Delete((Bound::Unbounded, Bound::Included(upto.index)))];
         // A failure here fails every later write, and is reported with those.
         self.database.queue(writes, drop).await
     }

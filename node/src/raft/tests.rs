@@ -43,10 +43,7 @@ async fn the_store_passes_openrafts_suite() {
 
 fn entry(index: u64) -> Entry {
     let batch = Batch { at: Time(0), commands: vec![wire::encode(&index).into()] };
-    Entry {
-        log_id: openraft::testing::log_id::<Types>(1, RaftId(1), index),
-        payload: EntryPayload::Normal(batch),
-    }
+    Entry { log_id: openraft::testing::log_id::<Types>(1, RaftId(1), index), payload: EntryPayload::Normal(batch) }
 }
 
 #[tokio::test(flavor = "multi_thread")]

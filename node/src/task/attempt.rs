@@ -82,10 +82,7 @@ pub(super) async fn run(site: &Site, pool: &Pool, id: AttemptId) -> Outcome {
             Err(Unfetched { holder, error })
                 if failing_since.get_or_insert_with(Instant::now).elapsed() > limits::FETCH =>
             {
-                break Err(anyhow!(
-                    "cannot fetch from {}: {error}",
-                    site.log.read(|state| state.name(holder))
-                ));
+                break Err(anyhow!("cannot fetch from {}: {error}", site.log.read(|state| state.name(holder))));
             }
             Err(_) => sleep(RETRY).await,
         }
@@ -100,13 +97,7 @@ pub(super) async fn run(site: &Site, pool: &Pool, id: AttemptId) -> Outcome {
     }
 }
 
-async fn execute(
-    site: &Site,
-    pool: &Pool,
-    id: AttemptId,
-    brief: Brief,
-    gathered: &Gathered,
-) -> Result<Product> {
+async fn execute(site: &Site, pool: &Pool, id: AttemptId, brief: Brief, gathered: &Gathered) -> Result<Product> {
     let Brief { identity, executable, reducers, bounds, split, role, flush, .. } = brief;
     let store = &site.blobs.store;
     let input = split.map_or(Ok(Vec::new()), |split| lines(site, split))?;
@@ -132,9 +123,7 @@ async fn execute(
 
 fn lines(site: &Site, split: Split) -> Result<Vec<Lines>> {
     match split {
-        Split::InPlace(lines) => {
-            site.net.is_none().then_some(lines).context("a node reads no paths that it is sent")
-        }
+        Split::InPlace(lines) => site.net.is_none().then_some(lines).context("a node reads no paths that it is sent"),
         Split::Chunk { blob, pieces } => {
             let path = site.blobs.store.path(blob);
             let in_chunk = |Piece { file, first_line, offset, len }| Lines {

@@ -26,11 +26,9 @@ pub(super) async fn run(site: &Site) -> Infallible {
 async fn keep_copying(site: &Site) -> Infallible {
     let mut complained = BTreeSet::new();
     loop {
-        let duties =
-            site.log.wait_for(|state| Some(duties(state, site)).filter(|duties| !duties.is_empty())).await;
+        let duties = site.log.wait_for(|state| Some(duties(state, site)).filter(|duties| !duties.is_empty())).await;
         let copy = |duty| async move { (duty, copy(site, duty).await) };
-        let outcomes: Vec<_> =
-            futures::stream::iter(duties).map(copy).buffer_unordered(AT_ONCE).collect().await;
+        let outcomes: Vec<_> = futures::stream::iter(duties).map(copy).buffer_unordered(AT_ONCE).collect().await;
         let mut held = Vec::new();
         for &((job, role, blob), ref outcome) in &outcomes {
             match outcome {
@@ -55,8 +53,7 @@ fn duties(state: &State, site: &Site) -> Vec<(JobId, Role, Hash)> {
 }
 
 async fn copy(site: &Site, (job, role, blob): (JobId, Role, Hash)) -> std::io::Result<()> {
-    let holders =
-        |state: &State| Some(state.living_holders(state.jobs.get(&job)?, role, blob).collect::<Vec<_>>());
+    let holders = |state: &State| Some(state.living_holders(state.jobs.get(&job)?, role, blob).collect::<Vec<_>>());
     let (holders, pin) = (site.log.read(holders).unwrap_or_default(), role.pin(job));
     site.blobs.fetch(blob, &holders, &pin).await.map_err(|unfetched| unfetched.error)?;
     site.blobs.on_disk(move |store| store.flush(blob, &pin)).await
@@ -72,12 +69,9 @@ async fn keep_owning_up(site: &Site) -> Infallible {
             () = site.blobs.store.missed() => {}
         }
         let lost = site.log.read(|state| {
-            let copies = state
-                .jobs
-                .iter()
-                .flat_map(|(&job, record)| record.copies.iter().map(move |copy| (job, copy)));
-            let lost = copies
-                .filter(|(_, ((_, blob), holders))| holders.contains(&node) && !site.blobs.store.has(*blob));
+            let copies = state.jobs.iter().flat_map(|(&job, record)| record.copies.iter().map(move |copy| (job, copy)));
+            let lost =
+                copies.filter(|(_, ((_, blob), holders))| holders.contains(&node) && !site.blobs.store.has(*blob));
             lost.map(|(job, (&(role, blob), _))| Command::Drop { job, role, blob, node }).collect()
         });
         site.log.propose(lost).await;

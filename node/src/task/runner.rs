@@ -93,8 +93,7 @@ impl Runner {
         let group = child.id().and_then(|id| Pid::from_raw(id as i32)).context("it has no process id")?;
         socket.set_nonblocking(true)?;
         let socket = BufReader::new(UnixStream::from_std(socket)?);
-        let printed =
-            AbortOnDropHandle::new(tokio::spawn(tail(pipe::Receiver::from_owned_fd(output.into())?)));
+        let printed = AbortOnDropHandle::new(tokio::spawn(tail(pipe::Receiver::from_owned_fd(output.into())?)));
         Ok(Self { executable, child, group, socket, printed })
     }
 
@@ -135,20 +134,14 @@ impl Drop for Runner {
 
 /// The running code, even if an upgrade has since replaced its file.
 fn this_program() -> io::Result<PathBuf> {
-    if cfg!(target_os = "linux") {
-        Ok(Path::new("/proc/self/exe").to_owned())
-    } else {
-        std::env::current_exe()
-    }
+    if cfg!(target_os = "linux") { Ok(Path::new("/proc/self/exe").to_owned()) } else { std::env::current_exe() }
 }
 
 /// A file cannot run while it is open for writing, as it briefly is in a child that was forked just then.
 async fn spawn(mut command: Command) -> io::Result<Child> {
     for _ in 0..50 {
         match command.spawn() {
-            Err(error) if error.kind() == ErrorKind::ExecutableFileBusy => {
-                sleep(Duration::from_millis(10)).await
-            }
+            Err(error) if error.kind() == ErrorKind::ExecutableFileBusy => sleep(Duration::from_millis(10)).await,
             outcome => return outcome,
         }
     }

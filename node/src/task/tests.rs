@@ -99,8 +99,7 @@ impl World {
 
     /// Each node's queue, as in `a: map-0, b: map-1 map-2`.
     fn queues(&self) -> String {
-        let queue =
-            |node: &state::Node| node.queue.iter().map(|id| format!(" {}", id.task)).collect::<String>();
+        let queue = |node: &state::Node| node.queue.iter().map(|id| format!(" {}", id.task)).collect::<String>();
         let busy = self.state.nodes.values().filter(|node| !node.queue.is_empty());
         busy.map(|node| format!("{}:{}", node.info.name, queue(node))).collect::<Vec<_>>().join(", ")
     }
@@ -173,9 +172,7 @@ fn lost_map_output_waits_for_a_reduce_that_needs_it() {
 fn reduces_start_over_only_if_a_map_comes_out_differently() {
     for (again, reduces_done, stale_report_counts) in [(2, 1, true), (7, 0, false)] {
         let mut world = World::new("abc", 3, 4);
-        [('a', 1), ('b', 2), ('c', 3), ('a', 4)]
-            .into_iter()
-            .for_each(|(name, output)| world.finish(name, output));
+        [('a', 1), ('b', 2), ('c', 3), ('a', 4)].into_iter().for_each(|(name, output)| world.finish(name, output));
         world.lose('b');
         world.end('a', Outcome::Starved);
         assert_eq!(world.queues(), "a: map-1, c: reduce-2");
@@ -272,9 +269,8 @@ fn a_merge_takes_whole_jobs_by_precedence() {
 #[test]
 fn only_a_jobs_own_record_releases_its_blobs() {
     let mut world = World::new("a", 1, 0);
-    let releases = |state: &State, job| {
-        [Role::Input, Role::Work, Role::Result].map(|role| keeper::release(state, &role.pin(job)))
-    };
+    let releases =
+        |state: &State, job| [Role::Input, Role::Work, Role::Result].map(|role| keeper::release(state, &role.pin(job)));
     assert_eq!(releases(&world.state, JobId(99)), [None; 3]);
     assert_eq!(releases(&world.state, JOB), [None; 3]);
     world.finish('a', 1);

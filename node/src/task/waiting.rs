@@ -12,13 +12,11 @@ pub fn waiting(state: &State, id: JobId, job: &Job) -> Option<String> {
     if job.is_computed() && job.spec.durable {
         return state.short_of(id, Role::Result).find_map(|blob| state.awaited_copy(job, Role::Result, blob));
     }
-    let no_input =
-        state.short_of(id, Role::Input).find(|&blob| !state.is_within_reach(job, Role::Input, blob));
+    let no_input = state.short_of(id, Role::Input).find(|&blob| !state.is_within_reach(job, Role::Input, blob));
     let is_running = state.living().any(|(_, node)| node.queue.iter().any(|attempt| attempt.job == id));
     let is_due = job.pending.range(job.phase().tasks()).next().is_some();
     Some(if job.needs_client() && !state.has_client(job) {
-        "the command that started it, which has gone; it is cancelled if that is not back within a minute"
-            .to_owned()
+        "the command that started it, which has gone; it is cancelled if that is not back within a minute".to_owned()
     } else if job.is_computed() {
         "its `run` command to fetch the result".to_owned()
     } else if let Some(blob) = no_input.filter(|_| is_due) {
@@ -44,9 +42,6 @@ impl State {
     /// What a blob that is short of copies is waiting for.
     pub fn awaited_copy(&self, job: &Job, role: Role, blob: Hash) -> Option<String> {
         let what = if role == Role::Input { "input" } else { "result" };
-        Some(format!(
-            "{} to store a second copy of its {what}",
-            self.name(self.next_holder(job, role, blob)?)
-        ))
+        Some(format!("{} to store a second copy of its {what}", self.name(self.next_holder(job, role, blob)?)))
     }
 }

@@ -26,11 +26,7 @@ pub(super) async fn run(site: &Site) -> Infallible {
 async fn work(site: &Site, session: Nonce) {
     let (pool, mut changes) = (Pool::default(), site.log.subscribe());
     let queue = |state: &State| {
-        state
-            .nodes
-            .get(&site.me())
-            .filter(|node| node.alive && node.session == session)
-            .map(|node| node.queue.clone())
+        state.nodes.get(&site.me()).filter(|node| node.alive && node.session == session).map(|node| node.queue.clone())
     };
     // An attempt stays in `started` until its end is committed, but holds a slot only while it is in `busy`.
     let (mut started, mut busy, mut reports) =

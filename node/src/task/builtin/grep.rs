@@ -16,14 +16,12 @@ impl Job for Grep {
 
     fn new(task: &Task) -> Result<Self> {
         let pattern = task.param("pattern")?;
-        let refuse =
-            |cause: &dyn ToString| anyhow!("the pattern is not a regular expression: {}", cause.to_string());
-        let parsed =
-            ParserBuilder::new().utf8(false).build().parse(pattern).map_err(|error| match &error {
-                regex_syntax::Error::Parse(error) => refuse(error.kind()),
-                regex_syntax::Error::Translate(error) => refuse(error.kind()),
-                _ => refuse(&error),
-            })?;
+        let refuse = |cause: &dyn ToString| anyhow!("the pattern is not a regular expression: {}", cause.to_string());
+        let parsed = ParserBuilder::new().utf8(false).build().parse(pattern).map_err(|error| match &error {
+            regex_syntax::Error::Parse(error) => refuse(error.kind()),
+            regex_syntax::Error::Translate(error) => refuse(error.kind()),
+            _ => refuse(&error),
+        })?;
         let config = Regex::config().utf8_empty(false);
         let regex = Regex::builder().configure(config).build_from_hir(&within_a_line(parsed));
         Ok(Self(regex.map_err(|error| refuse(&error))?))
@@ -54,12 +52,8 @@ fn within_a_line(hir: Hir) -> Hir {
         HirKind::Literal(literal) => Hir::literal(literal.0),
         HirKind::Class(mut class) => {
             match &mut class {
-                Class::Unicode(class) => {
-                    class.difference(&ClassUnicode::new([ClassUnicodeRange::new('\n', '\n')]))
-                }
-                Class::Bytes(class) => {
-                    class.difference(&ClassBytes::new([ClassBytesRange::new(b'\n', b'\n')]))
-                }
+                Class::Unicode(class) => class.difference(&ClassUnicode::new([ClassUnicodeRange::new('\n', '\n')])),
+                Class::Bytes(class) => class.difference(&ClassBytes::new([ClassBytesRange::new(b'\n', b'\n')])),
             }
             Hir::class(class)
         }

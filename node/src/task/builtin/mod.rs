@@ -41,8 +41,8 @@ impl BuiltIn {
 /// Turns this process into a runner of the built-in jobs.
 pub fn serve() -> ! {
     mr_job::runner::serve(|identity, task| {
-        let job = BuiltIn::named(&identity.job)
-            .with_context(|| format!("no built-in job is named {}", identity.job))?;
+        let job =
+            BuiltIn::named(&identity.job).with_context(|| format!("no built-in job is named {}", identity.job))?;
         (job.make)(task)
     })
 }

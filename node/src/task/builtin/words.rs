@@ -61,9 +61,7 @@ fn classify(window: &[u8; 64]) -> (u64, u64) {
 
 #[inline(never)]
 fn take_apart(mut run: &str, visit: &mut impl FnMut(&str)) {
-    let is = |group: GeneralCategoryGroup| {
-        move |c| group.contains(CodePointMapData::<GeneralCategory>::new().get(c))
-    };
+    let is = |group: GeneralCategoryGroup| move |c| group.contains(CodePointMapData::<GeneralCategory>::new().get(c));
     let (begins, continues) =
         (GeneralCategoryGroup::Letter, GeneralCategoryGroup::Letter.union(GeneralCategoryGroup::Mark));
     while let Some(start) = run.find(is(begins)) {

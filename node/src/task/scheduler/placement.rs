@@ -51,19 +51,14 @@ enum Placed {
 
 pub(super) fn plan(state: &State, now: Time, is_connected: &impl Fn(NodeId) -> bool) -> Vec<Command> {
     let reachable = state.living().filter(|&(id, _)| is_connected(id));
-    let mut offers: Vec<_> =
-        reachable.map(|(id, node)| Offer { id, node, load: node.queue.len() as u64 }).collect();
+    let mut offers: Vec<_> = reachable.map(|(id, node)| Offer { id, node, load: node.queue.len() as u64 }).collect();
     let mut running = BTreeMap::<JobId, usize>::new();
-    state
-        .living()
-        .flat_map(|(_, node)| &node.queue)
-        .for_each(|attempt| *running.entry(attempt.job).or_default() += 1);
+    state.living().flat_map(|(_, node)| &node.queue).for_each(|attempt| *running.entry(attempt.job).or_default() += 1);
     let demand = |(id, job)| Demand::new(state, id, job, running.get(&id).copied().unwrap_or(0));
     let mut demands: Vec<_> = state.active_jobs().map(demand).collect();
 
     let (mut commands, mut deepest) = (Vec::new(), DEEPEST);
-    while let Some(next) = (0..demands.len()).min_by_key(|&at| (demands[at].running, demands[at].job.opened))
-    {
+    while let Some(next) = (0..demands.len()).min_by_key(|&at| (demands[at].running, demands[at].job.opened)) {
         match demands[next].place(&mut offers, deepest) {
             Placed::Yes(command) => commands.push(command),
             outcome => {
@@ -88,8 +83,7 @@ fn candidates(offers: &[Offer], job: &Job, task: TaskId) -> Vec<usize> {
 impl<'a> Demand<'a> {
     fn new(state: &'a State, id: JobId, job: &'a Job, running: usize) -> Self {
         let pending = job.pending.range(job.phase().tasks()).copied();
-        let ready =
-            move |&task: &TaskId| job.inputs(task).all(|blob| state.is_within_reach(job, Role::Input, blob));
+        let ready = move |&task: &TaskId| job.inputs(task).all(|blob| state.is_within_reach(job, Role::Input, blob));
         Self { id, job, running, window: VecDeque::new(), later: Box::new(pending.filter(ready)) }
     }
 
@@ -121,8 +115,7 @@ impl<'a> Demand<'a> {
             let position = if is_fresh(task) { local().unwrap_or(position) } else { position };
             let task = self.window.remove(position).expect("the position is in the window");
             (offer.load, self.running) = (offer.load + 1, self.running + 1);
-            let attempt =
-                AttemptId { job: self.id, task, number: job.tasks[&task].attempts.len() as u32 + 1 };
+            let attempt = AttemptId { job: self.id, task, number: job.tasks[&task].attempts.len() as u32 + 1 };
             return Placed::Yes(Command::Assign { attempt, node: offer.id, session: offer.node.session });
         }
         outcome
@@ -132,8 +125,7 @@ impl<'a> Demand<'a> {
 /// Takes back attempts that are stuck behind slow ones, as far as idle slots could run them.
 fn take_over(state: &State, now: Time, offers: &mut [Offer]) -> Vec<Command> {
     let queued = state.living().flat_map(|(_, node)| node.queue.iter().skip(node.info.slots as usize).rev());
-    let stalled =
-        queued.filter(|&&id| state.attempt(id).is_some_and(|attempt| now.since(attempt.start) >= STALLED));
+    let stalled = queued.filter(|&&id| state.attempt(id).is_some_and(|attempt| now.since(attempt.start) >= STALLED));
     let mut revoke = |&attempt: &AttemptId| {
         let candidates = candidates(offers, state.jobs.get(&attempt.job)?, attempt.task);
         let idle = candidates.into_iter().find(|&at| offers[at].has_room(1))?;

@@ -18,8 +18,7 @@ pub(super) fn plan(state: &State) -> Vec<Command> {
 
 fn redo_lost(state: &State, id: JobId, job: &Job, phase: Phase) -> Vec<Command> {
     let role = job.role(phase);
-    let lost: BTreeSet<_> =
-        state.short_of(id, role).filter(|&blob| !state.is_within_reach(job, role, blob)).collect();
+    let lost: BTreeSet<_> = state.short_of(id, role).filter(|&blob| !state.is_within_reach(job, role, blob)).collect();
     if lost.is_empty() {
         return Vec::new();
     }

@@ -15,11 +15,9 @@ impl State {
     }
 
     pub(super) fn assign(&mut self, at: Time, id: AttemptId, node: NodeId, session: Nonce) -> Option<()> {
-        let queue =
-            &mut self.nodes.get_mut(&node).filter(|node| node.alive && node.session == session)?.queue;
+        let queue = &mut self.nodes.get_mut(&node).filter(|node| node.alive && node.session == session)?.queue;
         let job = self.jobs.get_mut(&id.job).filter(|job| job.phase() == id.task.0)?;
-        let task =
-            job.tasks.get_mut(&id.task).filter(|task| task.attempts.len() + 1 == id.number as usize)?;
+        let task = job.tasks.get_mut(&id.task).filter(|task| task.attempts.len() + 1 == id.number as usize)?;
         job.pending.take(&id.task)?;
         task.attempts.push(Attempt { node, state: AttemptState::Running, start: at, end: None });
         queue.push(id);
@@ -73,8 +71,7 @@ impl State {
                 let job = self.jobs.get(&id.job)?;
                 let failures = job.tasks.get(&id.task)?.failures().count();
                 let error = format!("{cause} ({} on {}, attempt {})", id.task, self.name(node), id.number);
-                (failures >= job.spec.max_attempts as usize)
-                    .then(|| self.end(at, id.job, Stage::Failed(error)))?
+                (failures >= job.spec.max_attempts as usize).then(|| self.end(at, id.job, Stage::Failed(error)))?
             }
         }
     }
@@ -92,8 +89,7 @@ impl State {
             return self.end(at, id.job, Stage::Failed(error));
         }
         if let Some(old) = old.filter(|old| old.blob != blob) {
-            if let Some(stale) = old.blob.filter(|&stale| job.outputs(phase).all(|blob| blob != Some(stale)))
-            {
+            if let Some(stale) = old.blob.filter(|&stale| job.outputs(phase).all(|blob| blob != Some(stale))) {
                 job.copies.remove(&(role, stale));
             }
             if phase != job.last_phase() {

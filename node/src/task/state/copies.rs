@@ -61,10 +61,8 @@ impl State {
 
     /// The node that should make a blob's next copy. Every node works out the same one.
     pub fn next_holder(&self, job: &Job, role: Role, blob: Hash) -> Option<NodeId> {
-        let others = self
-            .living()
-            .map(|(node, _)| node)
-            .filter(|&node| job.holders(role, blob).all(|holder| holder != node));
+        let others =
+            self.living().map(|(node, _)| node).filter(|&node| job.holders(role, blob).all(|holder| holder != node));
         // Rendezvous hashing spreads the copies, and moves few when nodes come and go.
         let next = others.max_by_key(|node| *blake3::keyed_hash(&blob.0, &node.0).as_bytes());
         next.filter(|_| job.safeguards(role) && self.is_within_reach(job, role, blob))
@@ -80,19 +78,11 @@ impl State {
         self.settle(at, id)
     }
 
-    pub(super) fn drop_copy(
-        &mut self,
-        at: Time,
-        id: JobId,
-        role: Role,
-        blob: Hash,
-        node: NodeId,
-    ) -> Option<()> {
+    pub(super) fn drop_copy(&mut self, at: Time, id: JobId, role: Role, blob: Hash, node: NodeId) -> Option<()> {
         let holders = self.jobs.get_mut(&id)?.copies.get_mut(&(role, blob))?;
         holders.take(&node)?;
         if role == Role::Input && holders.is_empty() {
-            let error =
-                format!("the last copy of some of its input was lost on {}; start it again", self.name(node));
+            let error = format!("the last copy of some of its input was lost on {}; start it again", self.name(node));
             return self.end(at, id, Stage::Failed(error));
         }
         self.recount_blob(id, role, blob);
@@ -114,8 +104,7 @@ impl State {
     }
 
     pub(super) fn recount(&mut self, id: JobId) {
-        let was_short =
-            Role::NAMES.iter().flat_map(|&(role, _)| self.short_of(id, role).map(move |blob| (role, blob)));
+        let was_short = Role::NAMES.iter().flat_map(|&(role, _)| self.short_of(id, role).map(move |blob| (role, blob)));
         let needed = self.jobs.get(&id).into_iter().flat_map(|job| job.copies.keys().copied());
         for (role, blob) in was_short.chain(needed).collect::<Vec<_>>() {
             self.recount_blob(id, role, blob);

@@ -24,9 +24,7 @@ impl State {
         match self.jobs.get_mut(&id).filter(|ours| precedence(&ours.stage) >= precedence(&theirs.stage)) {
             Some(ours) if ours.stage == Stage::Unfinished => {
                 ours.add(0, theirs.splits, theirs.sealed);
-                for (input, holders) in
-                    theirs.copies.into_iter().filter(|((role, _), _)| *role == Role::Input)
-                {
+                for (input, holders) in theirs.copies.into_iter().filter(|((role, _), _)| *role == Role::Input) {
                     ours.copies.entry(input).or_default().extend(holders);
                 }
             }

@@ -53,10 +53,9 @@ impl Machine for State {
             Command::Enter { node, session, info } => self.enter(at, node, session, info),
             Command::Lose { node, session } => self.lose(at, node, session),
             Command::Open { job, spec, via } => self.open(job, || Job::new(at, spec), via),
-            Command::Add { job, first, splits, last } => self
-                .unfinished(job)
-                .map(|record| record.add(first, splits, last))
-                .and_then(|()| self.settle(at, job)),
+            Command::Add { job, first, splits, last } => {
+                self.unfinished(job).map(|record| record.add(first, splits, last)).and_then(|()| self.settle(at, job))
+            }
             Command::Detach { job, via } => {
                 self.unfinished(job).map(|record| _ = record.client.take_if(|client| *client == via))
             }
@@ -102,9 +101,7 @@ impl State {
     /// What another cluster needs to take over this one's jobs.
     pub fn into_handover(self) -> impl Iterator<Item = Command> {
         let removals = self.removed.into_keys().map(|job| Command::Remove { job });
-        removals.chain(
-            self.jobs.into_iter().map(|(job, record)| Command::Import { job, record: Box::new(record) }),
-        )
+        removals.chain(self.jobs.into_iter().map(|(job, record)| Command::Import { job, record: Box::new(record) }))
     }
 
     fn unfinished(&mut self, job: JobId) -> Option<&mut Job> {
@@ -140,8 +137,7 @@ impl State {
     /// Ends a job whose result is as safe as it is meant to get.
     fn settle(&mut self, at: Time, id: JobId) -> Option<()> {
         let job = self.jobs.get(&id).filter(|job| job.is_computed())?;
-        let safe =
-            if job.spec.durable { self.short_of(id, Role::Result).next().is_none() } else { job.delivered };
+        let safe = if job.spec.durable { self.short_of(id, Role::Result).next().is_none() } else { job.delivered };
         safe.then(|| self.end(at, id, Stage::Done))?
     }
 
