@@ -8,11 +8,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Resource, Rlimit, getrlimit, getuid, setrlimit};
 use tokio::net::UnixListener;
 use tokio::sync::mpsc;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::api::{Caller, Client, Member, Server};
@@ -20,9 +21,9 @@ use crate::blob::{self, Blobs, Store};
 use crate::cluster::Cluster;
 use crate::folder::Folder;
 use crate::limits;
-use crate::p2p::{self, Address, Identity, Incoming, Key, Medium, Net, Service};
+use crate::p2p::{self, Address, Identity, Incoming, Key, Medium, Net, Service, Twin};
 use crate::raft::{Log, Replica};
-use crate::task::{NodeInfo, Nonce, Site, State};
+use crate::task::{Intent, NodeInfo, Nonce, Site, State};
 
 /// How much of this machine to use. What is left out follows from the machine.
 pub struct Share {
@@ -42,12 +43,12 @@ impl Share {
         ensure!(u64::from(slots) <= fitting, "--slots {slots} needs --memory {least}M or more");
         let name = self.name.unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into_owned());
         let platform = mr_job::label::PLATFORM.to_owned();
-        let info = NodeInfo { name, slots, platform, exec: self.exec, process: Nonce::random() };
+        let info = NodeInfo { name, slots, platform, exec: self.exec, leaving: false, process: Nonce::random() };
         // Connections and merges take more files than the usual soft limit allows.
         let most = getrlimit(Resource::Nofile).maximum;
         let _ =
             setrlimit(Resource::Nofile, Rlimit { current: Some(most.unwrap_or(10_240).min(65_536)), maximum: most });
-        Ok(Site { log, blobs: Blobs::new(store, net.clone()), net, info, memory })
+        Ok(Site { log, blobs: Blobs::new(store, net.clone()), net, info, memory, intent: Default::default() })
     }
 }
 
@@ -73,8 +74,20 @@ pub struct Settings {
     pub cache: Option<u64>,
 }
 
-/// Runs a node until something that it cannot do without fails. Dropping the future stops it.
-pub async fn run_node(settings: Settings, started: impl FnOnce(&NodeInfo, &Address)) -> Result<Infallible> {
+/// Why a node stopped, if nothing failed.
+#[derive(PartialEq)]
+pub enum Stopped {
+    ForNow,
+    /// It has left, and its data is with the others.
+    ForGood,
+}
+
+/// Runs a node until `stop` ends or it is told to leave, then hands its duties over.
+pub async fn run_node(
+    settings: Settings,
+    started: impl FnOnce(&NodeInfo, &Address),
+    stop: impl Future,
+) -> Result<Stopped> {
     let Settings { folder, key, key_file, medium, share, cache } = settings;
     let (socket, _socket_file) = bind_api(&folder.socket())?;
     let store = Store::open(&folder.store(), cache.unwrap_or_else(|| default_cache(folder.path())));
@@ -85,18 +98,49 @@ pub async fn run_node(settings: Settings, started: impl FnOnce(&NodeInfo, &Addre
         if let Address::Unix(path) = &address { Some(tempfile::TempPath::try_from_path(path)?) } else { None };
     let replica = Replica::new(net.clone(), &folder.raft())?;
     let site = share.site(Log::replicated(&replica), store, Some(net.clone()))?;
-    let cluster = Arc::new(Cluster::new(net.clone(), replica.clone(), folder.place()));
-    let server = Server { site: site.clone(), member: Some(Member { net, cluster: cluster.clone(), key_file }) };
+    let cluster = Arc::new(Cluster::new(net.clone(), replica.clone(), folder.place(), site.intent.subscribe()));
+    let left = CancellationToken::new();
+    let server = Server {
+        site: site.clone(),
+        member: Some(Member { net, cluster: cluster.clone(), key_file, left: left.clone() }),
+    };
     started(&site.info, &address);
 
     let work = apart(async move { site.work().await });
-    tokio::select! {
+    let membership = apart({
+        let cluster = cluster.clone();
+        async move { cluster.run().await }
+    });
+    let stopping = async {
+        let stopped = tokio::select! {
+            _ = stop => Stopped::ForNow,
+            () = left.cancelled() => Stopped::ForGood,
+        };
+        let _ = timeout(limits::HAND_OVER, hand_over(&server.site, &cluster)).await;
+        stopped
+    };
+    let Err(error) = tokio::select! {
+        stopped = stopping => return Ok(stopped),
         error = apart(running) => Err(error),
-        outcome = apart({ let cluster = cluster.clone(); async move { cluster.run().await } }) => outcome,
+        outcome = membership => outcome,
         never = work => Ok(never),
         never = apart(serve_peers(incoming, server.clone(), replica)) => Ok(never),
         never = serve_owner(socket, &server) => Ok(never),
         never = narrate(&server.site, &cluster) => Ok(never),
+    };
+    if error.is::<Twin>() {
+        fs::remove_file(folder.identity())?;
+        bail!("{error}; start this one again, and it joins as a new node");
+    }
+    Err(error)
+}
+
+/// Gives this node's tasks back, and its leadership and vote to nodes that can take them.
+async fn hand_over(site: &Site, cluster: &Cluster) {
+    site.intent.send_replace(Intent::Stop);
+    let has_work = || cluster.status().leader.is_some() && site.log.read(|state| state.is_alive(site.me()));
+    while has_work() || cluster.view().has_duty_to_pass_on() {
+        sleep(Duration::from_millis(10)).await;
     }
 }
 
@@ -141,7 +185,8 @@ async fn serve_peers(
         tokio::spawn(async move {
             let served = match service {
                 Service::Raft | Service::RaftBulk => replica.serve(stream).await,
-                Service::Blob => blob::serve(server.site.blobs.store, stream).await.map_err(Into::into),
+                Service::Blob => blob::serve(server.site.blobs.store, stream).await,
+                Service::Probe => unreachable!("the network answers probes itself"),
                 Service::Api => return server.serve(stream, Caller::Remote).await,
             };
             if let Err(error) = served {
@@ -162,20 +207,17 @@ async fn narrate(site: &Site, cluster: &Cluster) -> Infallible {
             }
             continue;
         };
-        site.log.read(|state| {
-            let now: BTreeMap<_, _> = state.living().map(|(id, node)| (id, node.info.name.clone())).collect();
-            now.iter()
-                .filter(|(id, _)| !living.contains_key(*id))
-                .for_each(|(_, name)| tracing::info!("{name} is here"));
-            living
-                .iter()
-                .filter(|(id, _)| !now.contains_key(*id))
-                .for_each(|(_, name)| tracing::info!("{name} is gone"));
-            if now.contains_key(&now_leading) && leader.replace(now_leading) != Some(now_leading) {
-                tracing::info!("{} leads", state.name(now_leading));
-            }
-            living = now;
-        });
+        // A console that is blocked must not hold the state's lock.
+        let names = |state: &State| state.living().map(|(id, node)| (id, node.info.name.clone())).collect();
+        let now: BTreeMap<_, _> = site.log.read(names);
+        now.iter().filter(|(id, _)| !living.contains_key(*id)).for_each(|(_, name)| tracing::info!("{name} is here"));
+        living.iter().filter(|(id, _)| !now.contains_key(*id)).for_each(|(_, name)| tracing::info!("{name} is gone"));
+        if let Some(name) = now.get(&now_leading)
+            && leader.replace(now_leading) != Some(now_leading)
+        {
+            tracing::info!("{name} leads");
+        }
+        living = now;
     }
 }
 

@@ -2,8 +2,11 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::Path;
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
 
 use tempfile::NamedTempFile;
 
@@ -60,4 +63,15 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stat
         Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
         Err(_shutting_down) => std::future::pending().await,
     }
+}
+
+/// What tells a file or folder from a copy of it.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Fingerprint {
+    inode: u64,
+    created: Option<SystemTime>,
+}
+
+pub fn fingerprint(path: &Path) -> io::Result<Fingerprint> {
+    fs::metadata(path).map(|file| Fingerprint { inode: file.ino(), created: file.created().ok() })
 }

@@ -1,6 +1,6 @@
 //! A node's data folder: what lies where, its format version, and the lock that keeps it to one node.
 
-use std::fs::{File, TryLockError};
+use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -44,6 +44,16 @@ impl Folder {
         let format = String::from_utf8_lossy(format.trim_ascii());
         ensure!(format == FORMAT, "{name} is in format {format}, which this version cannot read; upgrade mr-node");
         Ok(lock)
+    }
+
+    /// Deletes all that made it a node of a cluster. The place goes first, since it vouches for the rest.
+    pub fn wipe(&self) -> Result<()> {
+        for path in [self.place(), self.identity(), self.key(), self.book(), self.last_job(), self.raft(), self.store()]
+        {
+            let removed = if path.is_dir() { fs::remove_dir_all(&path) } else { fs::remove_file(&path) };
+            ensure!(removed.is_ok() || !path.exists(), "cannot delete {}", path.display());
+        }
+        Ok(())
     }
 
     pub fn path(&self) -> &Path {

@@ -8,6 +8,12 @@ pub const MAP_TASKS: usize = 1_000_000;
 /// Files in one split, which keeps an entry of the replicated log small.
 pub const FILES_PER_SPLIT: usize = 2_000;
 
+/// Ended jobs of `run` whose records are kept. They are in every node's memory, and nobody removes them.
+pub const HISTORY: usize = 200;
+
+/// Tasks in those records, past which no older one is kept.
+pub const HISTORY_TASKS: usize = 20_000;
+
 /// Bytes in a job's parameters together. They travel through the replicated log.
 pub const PARAMS: usize = 1 << 20;
 
@@ -59,8 +65,11 @@ pub const FETCH: Duration = Duration::from_secs(15);
 /// How long a command waits for a majority. It covers several elections.
 pub const MAJORITY: Duration = Duration::from_secs(6);
 
+/// How long a node that is stopping tries to hand its duties over.
+pub const HAND_OVER: Duration = Duration::from_secs(3);
+
 /// How long `run` waits for a majority before it works alone.
 pub const MAJORITY_FOR_RUN: Duration = Duration::from_secs(3);
 
-/// How long a removed job is remembered, so that a returning node cannot bring it back.
+/// How long a removed job is remembered, so that a returning node cannot bring it back; and a missing node.
 pub const REMOVAL: Duration = Duration::from_secs(30 * 24 * 3600);

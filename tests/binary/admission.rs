@@ -23,7 +23,7 @@ fn another_key_gets_nothing_and_is_told_why_until_it_joins() {
     }
     for node in ["a", "b"] {
         until("the console to say so", || lab.nodes[node].console().contains("holds another cluster key"));
-        let status = lab.on(node, "status --json").json();
+        let status = lab.status(node);
         assert_eq!((list(&status["nodes"]).count(), list(&status["strangers"]).count()), (1, 1), "{status}");
     }
     assert_eq!(lab.on("b", "jobs --json").json(), serde_json::json!([]));

@@ -30,7 +30,7 @@ fn every_node_gives_the_same_result_on_three_nodes_and_on_four() {
             }
         }
     }
-    let status = lab.on("d", "status --json").json();
+    let status = lab.status("d");
     assert_eq!(list(&status["nodes"]).filter(|node| node["voter"] == true).count(), 3);
 }
 
@@ -40,7 +40,7 @@ fn every_node_maps_and_a_reducer_gathers_from_them_all() {
     let expected = lab.words(30);
     let id = lab.submit("a", &lab.gated("words --split-lines 10 --reducers 1"));
     lab.reach(&id, 0, 3);
-    let status = lab.on("b", "status --json").json();
+    let status = lab.status("b");
     assert!(list(&status["nodes"]).all(|node| node["running"] == 1 && node["slots"] == 1), "{status}");
 
     // Nothing reads the user's file, or another node's folder.
@@ -125,31 +125,6 @@ fn a_job_says_what_it_waits_for_and_goes_on_when_that_comes() {
     lab.start("c", "");
     assert_eq!(run.wait().ok(), expected);
     assert!(attempts(&lab.on("a", "job last --json").json()).all(|attempt| attempt["node"] == "c"));
-}
-
-#[test]
-fn clusters_that_start_apart_become_one_with_all_their_jobs() {
-    let mut lab = Lab::new();
-    let expected = lab.words(50);
-    let mut ids = Vec::new();
-    // The oldest has no jobs, and the youngest neither.
-    for (name, has_job) in [("a", false), ("b", true), ("c", true), ("d", false)] {
-        lab.start(name, "");
-        lab.settle();
-        if has_job {
-            ids.push(lab.submit(name, "wordcount words"));
-            lab.on(name, "wait last").ok();
-        }
-        if name != "d" {
-            lab.kill(name);
-        }
-    }
-    let youngest = lab.on("d", "status --json").json()["cluster"].clone();
-    ["a", "b", "c"].iter().for_each(|name| lab.start(name, ""));
-    lab.settle();
-    assert_ne!(lab.on("d", "status --json").json()["cluster"], youngest);
-    until("both records", || list(&lab.on("d", "jobs --json").json()).count() == 2);
-    ids.iter().for_each(|id| assert_eq!(lab.on("d", &format!("result {id}")).ok(), expected));
 }
 
 #[test]

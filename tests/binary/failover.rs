@@ -123,7 +123,7 @@ fn a_job_outlives_the_node_that_took_it_from_the_moment_that_it_is_accepted() {
     let mut lab = Lab::new();
     let expected = lab.words(900);
     NODES.iter().for_each(|node| lab.start(node, ""));
-    let leader = |node| lab.on(node, "status --json").json()["leader"].as_str().map(str::to_owned);
+    let leader = |node| lab.status(node)["leader"].as_str().map(str::to_owned);
     let leader = eventually("a leader", || leader("a"));
     let id = lab.submit(&leader, &lab.gated("words --split-size 1K"));
     lab.kill(&leader);
@@ -157,7 +157,7 @@ fn without_a_majority_commands_say_who_is_missing() {
     let expected = lab.words(5);
     lab.kill("b");
     lab.kill("c");
-    until("no leader", || lab.on("a", "status --json").json()["leader"].is_null());
+    until("no leader", || lab.status("a")["leader"].is_null());
     assert_eq!(lab.on("a", "status").ok().matches("missing").count(), 2);
 
     for user_data in ["home/.local/share", "home/Library/Application Support"] {

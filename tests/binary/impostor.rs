@@ -99,7 +99,7 @@ async fn an_echo_of_a_nodes_own_proof_opens_nothing() {
 
     // Nor does that proof work in the other direction.
     assert_eq!(knock(&identity, &address, |_| Hello { version, proof }).await, (Err(Refusal::OtherKey), None));
-    assert_eq!(list(&lab.on("a", "status --json").json()["nodes"]).count(), 1);
+    assert_eq!(list(&lab.status("a")["nodes"]).count(), 1);
 
     // The same knock with the key does open the door, unless it is in another version.
     let secret = hex::decode(&std::fs::read_to_string(lab.path("a/key")).unwrap()[4..36]).unwrap();
@@ -109,4 +109,5 @@ async fn an_echo_of_a_nodes_own_proof_opens_nothing() {
     assert_eq!(knock(&identity, &address, |node| Hello { version, proof: prove(node) }).await, (Ok(()), Some(version)));
     let newer = knock(&identity, &address, |node| Hello { version: version + 1, proof: prove(node) }).await;
     assert_eq!(newer, (Err(Refusal::OtherVersion(version)), None));
+    assert!(lab.on("a", "doctor").out.contains("runs another version"));
 }

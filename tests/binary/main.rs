@@ -6,4 +6,5 @@ mod cluster;
 mod errors;
 mod failover;
 mod impostor;
+mod membership;
 mod support;

@@ -188,7 +188,7 @@ impl Lab {
         console.split_once(" listens on ").unwrap().1.split_once(',').unwrap().0.to_owned()
     }
 
-    fn launch(&mut self, name: &str, options: &str) {
+    pub fn launch(&mut self, name: &str, options: &str) {
         let node = self.spawn(&format!("{options} --data-dir {name} --name {name}"));
         until("a node to start", || node.console().contains(", with "));
         self.nodes.insert(name.to_owned(), node);
@@ -197,6 +197,18 @@ impl Lab {
     /// kill -9.
     pub fn kill(&mut self, name: &str) {
         self.nodes.remove(name).unwrap();
+    }
+
+    /// Asks a node to stop, and checks that it does so cleanly.
+    pub fn stop(&mut self, name: &str, signal: Signal) {
+        let node = self.nodes.remove(name).unwrap();
+        node.signal(signal);
+        node.wait().ok();
+    }
+
+    #[track_caller]
+    pub fn status(&self, node: &str) -> Value {
+        self.on(node, "status --json").json()
     }
 
     pub fn any_node(&self) -> String {
@@ -211,7 +223,7 @@ impl Lab {
         eventually("one cluster", || {
             let mut leaders = Vec::new();
             for name in self.nodes.keys() {
-                let status = self.on(name, "status --json").json();
+                let status = self.status(name);
                 let alive: Vec<_> = list(&status["nodes"]).filter(|node| node["alive"] == true).collect();
                 let all_there = alive.iter().map(|node| text(&node["name"])).eq(self.nodes.keys());
                 (all_there && alive.iter().filter(|node| node["voter"] == true).count() >= voters).then_some(())?;

@@ -7,12 +7,14 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use mr_job::protocol::Hash;
 use serde::de::DeserializeOwned;
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::time::timeout;
 
 use super::protocol::Request;
-use super::{Error, JobView, Progress, StatusView};
-use crate::blob::transfer;
+use super::{Error, Finding, JobView, Progress, StatusView};
+use crate::blob::transfer::{self, Broken};
 use crate::input::{self, Chunk, Split};
+use crate::limits;
 use crate::p2p::Key;
 use crate::task::{JobId, Spec};
 use crate::wire::{self, Stream};
@@ -26,7 +28,9 @@ fn lost(_: io::Error) -> Error {
 
 impl Client {
     pub async fn new(mut stream: Stream) -> Result<Self> {
-        let version: u32 = wire::receive(&mut stream).await.map_err(lost)?;
+        let silent = |_| Error::Unavailable("the node does not answer; if it is suspended, resume it".into());
+        let version: u32 =
+            timeout(limits::HANDSHAKE, wire::receive(&mut stream)).await.map_err(silent)?.map_err(lost)?;
         if version != wire::VERSION {
             return Err(Error::Unavailable("the node runs another version of mr-node; restart it".into()).into());
         }
@@ -40,6 +44,31 @@ impl Client {
     async fn call<T: DeserializeOwned>(&mut self, request: Request) -> Result<T> {
         wire::send(&mut self.0, &request).await.map_err(lost)?;
         self.answer().await
+    }
+
+    /// For a request that answers with reasons to wait until it is done.
+    async fn call_patiently(&mut self, request: Request, mut waiting: impl FnMut(&str)) -> Result<()> {
+        let mut reason: Option<String> = self.call(request).await?;
+        while let Some(text) = reason {
+            waiting(&text);
+            reason = self.answer().await?;
+        }
+        Ok(())
+    }
+
+    /// Returns once the node has handed everything over, and stopped.
+    pub async fn leave(mut self, waiting: impl FnMut(&str)) -> Result<()> {
+        self.call_patiently(Request::Leave, waiting).await?;
+        let _closed = self.0.read_u8().await;
+        Ok(())
+    }
+
+    pub async fn recover(&mut self) -> Result<()> {
+        self.call(Request::Recover).await
+    }
+
+    pub async fn examine(&mut self, host: Option<String>) -> Result<Vec<Finding>> {
+        self.call(Request::Examine(host)).await
     }
 
     pub async fn status(&mut self) -> Result<StatusView> {
@@ -72,7 +101,7 @@ impl Client {
             let unreadable = || format!("cannot read {} again", source.file);
             let file = File::open(&source.extent.path).with_context(unreadable)?;
             match transfer::send(&mut self.0, &file, source.extent.offset, source.extent.len).await {
-                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
+                Err(Broken::File(error)) => {
                     return Err(error).with_context(unreadable);
                 }
                 // The node has stopped listening, and may have said why.
@@ -89,13 +118,8 @@ impl Client {
     }
 
     /// Returns once the open job would survive any one machine. Until then `waiting` is told for what.
-    pub async fn secure(&mut self, mut waiting: impl FnMut(&str)) -> Result<()> {
-        let mut reason: Option<String> = self.call(Request::Secure).await?;
-        while let Some(text) = reason {
-            waiting(&text);
-            reason = self.answer().await?;
-        }
-        Ok(())
+    pub async fn secure(&mut self, waiting: impl FnMut(&str)) -> Result<()> {
+        self.call_patiently(Request::Secure, waiting).await
     }
 
     pub async fn find(&mut self, prefix: &str) -> Result<JobId> {
@@ -125,8 +149,8 @@ impl Client {
     /// Writes a part of a job's result to `file`, and checks it.
     pub async fn get(&mut self, job: JobId, blob: Hash, file: &File) -> Result<()> {
         let len = self.call(Request::Get { job, blob }).await?;
-        transfer::receive(&mut self.0, file, 0, len, blob).await.map_err(|error| match error.kind() {
-            io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset => lost(error).into(),
+        transfer::receive(&mut self.0, file, 0, len, blob).await.map_err(|error| match error {
+            Broken::Stream(error) => lost(error).into(),
             _ => anyhow::Error::new(error).context("cannot save a part of the result"),
         })
     }

@@ -120,7 +120,7 @@ impl Server {
         };
         let len = file.metadata()?.len();
         reply(stream, Ok(len)).await?;
-        transfer::send(stream, &file, 0, len).await?;
+        transfer::send(stream, &file, 0, len).await.map_err(io::Error::other)?;
         stream.flush().await
     }
 
@@ -136,9 +136,9 @@ impl Server {
             let cause = match blobs.fetch(blob, &holders, &Role::Result.pin(id)).await {
                 Ok(()) => match File::open(blobs.store.path(blob)) {
                     Ok(file) => return Ok(file),
-                    Err(error) => error,
+                    Err(error) => error.into(),
                 },
-                Err(unfetched) => unfetched.error,
+                Err(unfetched) => unfetched,
             };
             if start.elapsed() > limits::FETCH {
                 return Err(Error::Unavailable(format!("cannot fetch the result of job {id}: {cause}; try again")));

@@ -4,6 +4,8 @@
 //! process. Any node answers for any job, from its own copy of the state once that has caught up.
 
 mod client;
+mod departure;
+mod doctor;
 mod jobs;
 mod nodes;
 mod protocol;
@@ -12,6 +14,7 @@ mod submission;
 mod view;
 
 pub use client::Client;
+pub use doctor::Finding;
 pub use protocol::Error;
 pub use server::{Caller, Member, Server};
 pub use view::{JobState, JobView, Progress, StatusView};

@@ -11,13 +11,18 @@ use crate::task::NodeInfo;
 const CATCH_UP: Duration = Duration::from_millis(300);
 
 impl Server {
-    fn member(&self) -> Result<&Member, Error> {
+    pub(super) fn member(&self) -> Result<&Member, Error> {
         self.member.as_ref().ok_or_else(|| Error::Refused("this machine is working alone".into()))
     }
 
     pub(super) async fn status(&self) -> Result<StatusView, Error> {
-        let Member { net, cluster, .. } = self.member()?;
         let _ = self.catch_up(CATCH_UP).await;
+        self.own_status()
+    }
+
+    /// What this node knows by itself.
+    pub(super) fn own_status(&self) -> Result<StatusView, Error> {
+        let Member { net, cluster, .. } = self.member()?;
         let (raft, me) = (cluster.status(), &self.site.info);
         let strangers = net.strangers().into_iter().map(|(address, refusal)| StrangerView {
             address,
@@ -29,6 +34,7 @@ impl Server {
                 name: info.name.clone(),
                 id: id.to_string(),
                 alive,
+                connected: net.is_connected(id),
                 voter: raft.members.values().any(|member| member.node == id && member.voter),
                 slots: info.slots,
                 running: info.slots.min(queued as u32),
@@ -36,14 +42,20 @@ impl Server {
             };
             // Without a leader the state is frozen, and only connections tell who is there.
             let is_alive = |id| if raft.leader.is_some() { state.is_alive(id) } else { net.is_connected(id) };
+            // A node that left, or that is back under a new identity, is not missing.
+            let is_missed =
+                |info: &NodeInfo| !info.leaving && state.living().all(|(_, node)| node.info.name != info.name);
+            let listed = state.nodes.iter().filter(|(_, node)| node.alive || is_missed(&node.info));
             let mut nodes: Vec<_> =
-                state.nodes.iter().map(|(&id, node)| view(id, &node.info, is_alive(id), node.queue.len())).collect();
+                listed.map(|(&id, node)| view(id, &node.info, is_alive(id), node.queue.len())).collect();
             nodes.extend((!state.nodes.contains_key(&net.me())).then(|| view(net.me(), me, true, 0)));
             nodes.sort_by(|a, b| a.name.cmp(&b.name));
             StatusView {
                 cluster: cluster.id().map(|id| id.to_string()),
                 node: me.name.clone(),
                 leader: raft.leader.map(|leader| if leader == net.me() { me.name.clone() } else { state.name(leader) }),
+                term: raft.term,
+                short: state.short.iter().filter(|(job, role, _)| state.jobs[job].safeguards(*role)).count(),
                 nodes,
                 strangers: strangers.collect(),
             }
@@ -68,7 +80,9 @@ impl Server {
     pub(super) fn no_majority(&self) -> String {
         match self.missing_voters() {
             Some(names) => {
-                format!("the cluster has no majority without {names}; switch them on, or use `run --local`")
+                format!(
+                    "the cluster has no majority without {names}; switch them on or, if they are gone, run `mr-node recover`"
+                )
             }
             None => "the cluster has no leader yet; see `mr-node status`, and try again".to_owned(),
         }

@@ -16,6 +16,12 @@ pub(super) enum Request {
     Key,
     /// Stores this key and starts to use it. Only for the node's own user.
     Rekey(String),
+    /// Gives `Finding`s about the network, and about the way to this `HOST[:PORT]`.
+    Examine(Option<String>),
+    /// Gives `Some` reason for as long as the node has something to hand over, then `None`. Then it stops.
+    Leave,
+    /// Founds a new cluster from this node's records, if its own has no majority.
+    Recover,
 
     /// Starts a job, which the next three are about, and attaches this connection to it.
     Open {

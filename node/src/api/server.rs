@@ -5,9 +5,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use serde::Serialize;
 use tokio::io::AsyncReadExt;
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 
 use super::Error;
 use super::protocol::Request;
@@ -32,6 +34,8 @@ pub struct Member {
     pub cluster: Arc<Cluster>,
     /// Where its key is kept, unless it came from the environment.
     pub key_file: Option<PathBuf>,
+    /// Cancelled once the node has handed everything over, and is to stop for good.
+    pub left: CancellationToken,
 }
 
 /// Who is at the other end of a connection.
@@ -61,9 +65,10 @@ impl Server {
         let Err(error) = self.answer_all(&mut stream, caller, &mut submission).await;
         tracing::debug!(%error, "a client left");
         drop(stream);
-        if let Some(job) = submission.map(|submission| submission.job)
-            && self.site.log.read(|state| state.active.contains(&job))
-        {
+        // A job that is not known here may yet turn up: its opening may be uncommitted, or on its way in a merge.
+        let has_ended = |job| self.site.log.read(|state| state.jobs.get(&job).is_some_and(|job| job.ended.is_some()));
+        if let Some(job) = submission.map(|submission| submission.job).filter(|&job| !has_ended(job)) {
+            self.settled().await;
             self.site.log.propose(vec![Command::Detach { job, via: self.site.info.process }]).await;
         }
     }
@@ -81,6 +86,9 @@ impl Server {
                 (Request::Ready(millis), _) => reply(stream, self.catch_up(Duration::from_millis(millis)).await).await,
                 (Request::Key, _) => reply(stream, self.key(caller)).await,
                 (Request::Rekey(key), _) => reply(stream, self.rekey(caller, &key)).await,
+                (Request::Examine(host), _) => reply(stream, self.examine(host).await).await,
+                (Request::Leave, _) => self.leave(stream).await,
+                (Request::Recover, _) => reply(stream, self.recover().await).await,
                 (Request::Open { job, spec }, None) => {
                     let opened = submission.insert(Submission::new(self, job, &spec)).open(spec).await;
                     reply(stream, opened).await
@@ -106,14 +114,14 @@ impl Server {
         }
     }
 
+    async fn settled(&self) {
+        if let Some(member) = &self.member {
+            member.cluster.settled().await;
+        }
+    }
+
     async fn with_majority(&self, patience: Duration, work: impl Future<Output = ()>) -> Result<(), Error> {
-        let settled = async {
-            if let Some(member) = &self.member {
-                member.cluster.settled().await;
-            }
-            work.await;
-        };
-        timeout(patience, settled).await.map_err(|_| Error::Unavailable(self.no_majority()))
+        timeout(patience, self.settled().then(|()| work)).await.map_err(|_| Error::Unavailable(self.no_majority()))
     }
 
     /// Returns once this node's state holds all that was committed before the call.

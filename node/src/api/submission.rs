@@ -11,7 +11,7 @@ use tokio::time::timeout;
 use super::jobs::{ended, unknown};
 use super::server::{reply, while_connected};
 use super::{Error, Server};
-use crate::blob::transfer;
+use crate::blob::transfer::{self, Broken};
 use crate::input::Split;
 use crate::limits;
 use crate::task::{Command, JobId, Program, Role, Spec, Stage, State};
@@ -85,8 +85,8 @@ impl Submission {
 
     pub async fn put(&mut self, stream: &mut Stream, blob: Hash, len: u64) -> io::Result<()> {
         let (blobs, pin, durable) = (&self.server.site.blobs, Role::Input.pin(self.job), self.durable);
-        let unstored = |error: io::Error| match error.kind() {
-            ErrorKind::InvalidData => Error::Refused("an input file changed while it was read; try again".into()),
+        let unstored = |error| match error {
+            Broken::Mismatch => Error::Refused("an input file changed while it was read; try again".into()),
             _ => Error::Unavailable(format!("{} cannot store the input: {error}", self.server.site.info.name)),
         };
         let claim = pin.clone();
@@ -94,7 +94,8 @@ impl Submission {
         if !blobs.on_disk(move |store| store.claim(blob, &claim)).await.unwrap_or(false) {
             reply(stream, Ok(true)).await?;
             let path = draft.insert(blobs.store.draft());
-            let received = async { transfer::receive(stream, &File::create(&path)?, 0, len, blob).await };
+            let received =
+                async { transfer::receive(stream, &File::create(&path).map_err(Broken::File)?, 0, len, blob).await };
             if let Err(error) = received.await {
                 // The rest of the bytes may be unread, so the connection is of no more use.
                 reply::<()>(stream, Err(unstored(error))).await?;
@@ -105,7 +106,7 @@ impl Submission {
             draft.map_or(Ok(()), |draft| store.insert(draft, blob, &pin))?;
             if durable { store.flush(blob, &pin) } else { Ok(()) }
         });
-        let stored = stored.await.map_err(unstored);
+        let stored = stored.await.map_err(Broken::File).map_err(unstored);
         if stored.is_ok() && self.stored.insert(blob) {
             self.unreported.push(blob);
         }
@@ -133,7 +134,8 @@ impl Submission {
     pub async fn secure(&self, stream: &mut Stream) -> io::Result<()> {
         let (server, job) = (&self.server, self.job);
         let log = &server.site.log;
-        let neighbours = server.member.as_ref().map_or_else(Vec::new, |member| member.cluster.neighbours());
+        let neighbours =
+            server.member.as_ref().map_or_else(Vec::new, |member| member.cluster.view().peers.into_keys().collect());
         let entered =
             |state: &State| neighbours.iter().all(|&node| state.is_alive(node)) || state.living().count() >= 3;
         let _ = timeout(JOINING, log.wait_for(|state| entered(state).then_some(()))).await;

@@ -61,6 +61,10 @@ pub struct StatusView {
     pub cluster: Option<String>,
     pub node: String,
     pub leader: Option<String>,
+    /// Goes up with each election.
+    pub term: u64,
+    /// How many blobs of submitted jobs are short of a copy.
+    pub short: usize,
     pub nodes: Vec<NodeView>,
     pub strangers: Vec<StrangerView>,
 }
@@ -70,6 +74,8 @@ pub struct NodeView {
     pub name: String,
     pub id: String,
     pub alive: bool,
+    /// Whether the node that answers has a connection to it.
+    pub connected: bool,
     pub voter: bool,
     pub slots: u32,
     pub running: u32,

@@ -1,13 +1,14 @@
 //! The protocol by which nodes fetch blobs and segments from each other.
 
 use std::fs::File;
-use std::io::{self, ErrorKind};
+use std::io;
 use std::sync::Arc;
 
 use mr_job::protocol::{Hash, frame};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncWriteExt, BufWriter};
 
+use super::transfer::Broken;
 use super::{Store, no_copy, transfer};
 use crate::disk::blocking;
 use crate::p2p::{Net, NodeId, Service};
@@ -30,7 +31,7 @@ struct Header {
 }
 
 /// Answers one request.
-pub async fn serve(store: Arc<Store>, mut stream: Stream) -> io::Result<()> {
+pub async fn serve(store: Arc<Store>, mut stream: Stream) -> anyhow::Result<()> {
     let Request { blobs, part, doubt } = wire::receive(&mut stream).await?;
     let mut stream = BufWriter::with_capacity(64 << 10, stream);
     for blob in blobs {
@@ -42,7 +43,7 @@ pub async fn serve(store: Arc<Store>, mut stream: Stream) -> io::Result<()> {
         stream.write_all(&frame(&Some(&header))).await?;
         transfer::send(&mut stream, &file, offset, header.len).await?;
     }
-    stream.shutdown().await
+    Ok(stream.shutdown().await?)
 }
 
 fn find(store: &Store, blob: Hash, part: Option<u32>, doubt: bool) -> io::Result<Option<(File, u64, Header)>> {
@@ -62,7 +63,7 @@ pub(super) async fn download(
     blobs: &[Hash],
     part: Option<u32>,
     file: &File,
-) -> io::Result<Vec<u64>> {
+) -> Result<Vec<u64>, Broken> {
     let attempt = async |doubt| {
         let mut stream = net.open(holder, Service::Blob).await?;
         wire::send(&mut stream, &Request { blobs: blobs.to_vec(), part, doubt }).await?;
@@ -76,11 +77,11 @@ pub(super) async fn download(
             lens.push(header.len);
             offset += header.len;
         }
-        file.set_len(offset)?;
-        io::Result::Ok(lens)
+        file.set_len(offset).map_err(Broken::File)?;
+        Ok(lens)
     };
     match attempt(false).await {
-        Err(error) if error.kind() == ErrorKind::InvalidData => attempt(true).await,
+        Err(Broken::Mismatch) => attempt(true).await,
         outcome => outcome,
     }
 }

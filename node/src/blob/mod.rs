@@ -23,15 +23,19 @@ pub use store::{Pin, Store};
 
 use crate::disk::blocking;
 use crate::p2p::{Net, NodeId};
+use transfer::Broken;
 
 /// How many holders a reducer fetches from at once.
 const SOURCES: usize = 4;
 
-/// Why a fetch failed, at the last holder that was tried.
-#[derive(Debug)]
-pub struct Unfetched {
-    pub holder: NodeId,
-    pub error: io::Error,
+#[derive(Debug, thiserror::Error)]
+pub enum Unfetched {
+    /// The last holder that was tried, which may be this node, did not deliver.
+    #[error("{1}")]
+    Holder(NodeId, Broken),
+    /// This node's own disk failed, so another holder would not help.
+    #[error("cannot store what was fetched: {0}")]
+    Disk(#[from] io::Error),
 }
 
 /// A reducer's input. The files of fetched segments go when this is dropped.
@@ -71,22 +75,22 @@ impl Blobs {
     pub async fn fetch(&self, blob: Hash, holders: &[NodeId], pin: &Pin) -> Result<(), Unfetched> {
         let turn = self.turn(blob);
         let _turn = turn.lock().await;
-        let here = |error| Unfetched { holder: self.me, error };
+
         let claim = pin.clone();
-        if self.on_disk(move |store| store.claim(blob, &claim)).await.map_err(here)? {
+        if self.on_disk(move |store| store.claim(blob, &claim)).await? {
             return Ok(());
         }
         if holders.contains(&self.me) {
             self.store.note_miss();
         }
-        let mut failure = here(no_copy());
+        let mut failure = Unfetched::Holder(self.me, no_copy());
         for &holder in holders.iter().filter(|&&holder| holder != self.me) {
             match self.download(holder, &[blob], None).await {
                 Ok((draft, _)) => {
                     let pin = pin.clone();
-                    return self.on_disk(move |store| store.insert(draft, blob, &pin)).await.map_err(here);
+                    return Ok(self.on_disk(move |store| store.insert(draft, blob, &pin)).await?);
                 }
-                Err(error) => failure = Unfetched { holder, error },
+                Err(error) => failure = error,
             }
         }
         Err(failure)
@@ -100,10 +104,18 @@ impl Blobs {
         turn
     }
 
-    async fn download(&self, holder: NodeId, blobs: &[Hash], part: Option<u32>) -> io::Result<(TempPath, Vec<u64>)> {
-        let (net, draft) = (self.net.as_ref().ok_or_else(no_copy)?, self.store.draft());
-        let lens = exchange::download(net, holder, blobs, part, &File::create(&draft)?).await?;
-        Ok((draft, lens))
+    async fn download(
+        &self,
+        holder: NodeId,
+        blobs: &[Hash],
+        part: Option<u32>,
+    ) -> Result<(TempPath, Vec<u64>), Unfetched> {
+        let (net, draft) = (self.net.as_ref().ok_or(Unfetched::Holder(holder, no_copy()))?, self.store.draft());
+        match exchange::download(net, holder, blobs, part, &File::create(&draft)?).await {
+            Ok(lens) => Ok((draft, lens)),
+            Err(Broken::File(error)) => Err(error.into()),
+            Err(broken) => Err(Unfetched::Holder(holder, broken)),
+        }
     }
 
     /// Brings segment `part` of each map output within reach, in the order given.
@@ -125,7 +137,7 @@ impl Blobs {
             }
             let Some(fetched) = fetches.join_next().await else { break };
             let (holder, fetched) = fetched.expect("a fetch does not panic");
-            let (segments, file) = fetched.map_err(|error| Unfetched { holder, error })?;
+            let (segments, file) = fetched?;
             found.insert(holder, segments.into_iter());
             files.extend(file);
         }
@@ -139,14 +151,14 @@ impl Blobs {
         holder: NodeId,
         blobs: Vec<Hash>,
         part: u32,
-    ) -> io::Result<(Vec<Extent>, Option<TempPath>)> {
+    ) -> Result<(Vec<Extent>, Option<TempPath>), Unfetched> {
         if holder == self.me {
             let in_place = move |store: &Store, blob| {
-                let segment = store.segment(blob, part, false)?.ok_or_else(no_copy)?;
-                io::Result::Ok(Extent { path: store.path(blob), offset: segment.offset, len: segment.len })
+                let segment = store.segment(blob, part, false)?.ok_or_else(|| Unfetched::Holder(holder, no_copy()))?;
+                Ok(Extent { path: store.path(blob), offset: segment.offset, len: segment.len })
             };
             let find_all = move |store: &Store| blobs.into_iter().map(|blob| in_place(store, blob)).collect();
-            return self.on_disk::<io::Result<_>>(find_all).await.map(|segments| (segments, None));
+            return self.on_disk::<Result<_, Unfetched>>(find_all).await.map(|segments| (segments, None));
         }
         let (file, lens) = self.download(holder, &blobs, Some(part)).await?;
         let place = |end: &mut u64, len| {
@@ -156,6 +168,6 @@ impl Blobs {
     }
 }
 
-fn no_copy() -> io::Error {
-    io::Error::new(ErrorKind::NotFound, "it has no sound copy")
+fn no_copy() -> Broken {
+    io::Error::new(ErrorKind::NotFound, "it has no sound copy").into()
 }

@@ -35,12 +35,12 @@ pub struct Store {
 #[derive(Default)]
 struct Index {
     blobs: HashMap<Hash, Entry>,
+    /// A pin outlives a damaged copy, so that it holds for the copy that takes its place.
     pins: HashMap<Pin, HashSet<Hash>>,
 }
 
 struct Entry {
     len: u64,
-    pins: usize,
     used: SystemTime,
     /// When it was last known to match its name, and its modification time then.
     checked: Option<(Instant, SystemTime)>,
@@ -63,13 +63,13 @@ impl Store {
         let mut index = Index::default();
         for hash in hashes_in(&folder.join("blobs"))? {
             let file = fs::metadata(store.path(hash))?;
-            index.blobs.insert(hash, Entry { len: file.len(), pins: 0, used: file.modified()?, checked: None });
+            index.blobs.insert(hash, Entry { len: file.len(), used: file.modified()?, checked: None });
         }
         for pin in fs::read_dir(folder.join("pins"))? {
             let pin = pin?;
-            let mut hashes = hashes_in(&pin.path())?;
-            hashes.retain(|hash| index.blobs.get_mut(hash).map(|entry| entry.pins += 1).is_some());
-            index.pins.insert(Pin(pin.file_name().to_string_lossy().into_owned()), hashes);
+            if pin.file_type()?.is_dir() {
+                index.pins.insert(Pin(pin.file_name().to_string_lossy().into_owned()), hashes_in(&pin.path())?);
+            }
         }
         *store.index.lock().unwrap() = index;
         Ok(store)
@@ -101,9 +101,9 @@ impl Store {
         }
         let mut index = self.index.lock().unwrap();
         draft.persist(self.path(hash))?;
-        let pins = index.blobs.get(&hash).map_or(0, |entry| entry.pins);
+
         let checked = Some((Instant::now(), file.modified()?));
-        index.blobs.insert(hash, Entry { len: file.len(), pins, used: SystemTime::now(), checked });
+        index.blobs.insert(hash, Entry { len: file.len(), used: SystemTime::now(), checked });
         self.pin(&mut index, hash, pin)
     }
 
@@ -127,7 +127,6 @@ impl Store {
         if !pinned.contains(&hash) {
             File::create(self.pin_folder(pin).join(hash.to_string()))?;
             pinned.insert(hash);
-            index.blobs.entry(hash).and_modify(|entry| entry.pins += 1);
         }
         Ok(())
     }
@@ -181,7 +180,7 @@ impl Store {
                 let is_bad = error.kind() == ErrorKind::InvalidData || !self.path(hash).exists();
                 if is_bad && index.blobs.remove(&hash).is_some() {
                     tracing::warn!("dropping the blob {hash:?}: {error}");
-                    index.pins.values_mut().for_each(|pinned| _ = pinned.remove(&hash));
+
                     let _ = fs::remove_file(self.path(hash));
                 }
                 self.note_miss();
@@ -207,20 +206,18 @@ impl Store {
     /// Gives up a pin. Blobs that it alone kept become cache, or go at once if they are not `worth_caching`.
     pub fn release(&self, pin: &Pin, worth_caching: bool) -> io::Result<()> {
         let mut index = self.index.lock().unwrap();
-        let Some(pinned) = index.pins.remove(pin) else { return Ok(()) };
-        let mut doomed = Vec::new();
-        for hash in pinned {
-            let entry = index.blobs.get_mut(&hash).expect("only stored blobs are pinned");
-            entry.pins -= 1;
-            doomed.extend((entry.pins == 0 && !worth_caching).then(|| self.evict(&mut index, hash)));
-        }
-        let unpinned = index.blobs.iter().filter(|(_, entry)| entry.pins == 0);
+        let Some(released) = index.pins.remove(pin) else { return Ok(()) };
+        let pinned: HashSet<_> = index.pins.values().flatten().collect();
+        let unpinned = index.blobs.iter().filter(|(hash, _)| !pinned.contains(hash));
         let mut cached: Vec<_> = unpinned.map(|(&hash, entry)| (entry.used, entry.len, hash)).collect();
         cached.sort_unstable();
-        let mut size: u64 = cached.iter().map(|(_, len, _)| len).sum();
-        for (_, len, hash) in cached {
-            doomed.extend((size > self.cache).then(|| self.evict(&mut index, hash)));
-            size -= len;
+        let (mut doomed, mut size) = (Vec::new(), 0);
+        for (_, len, hash) in cached.into_iter().rev() {
+            if size + len <= self.cache && (worth_caching || !released.contains(&hash)) {
+                size += len;
+            } else {
+                doomed.push(self.evict(&mut index, hash));
+            }
         }
         // Deleting is slow, so it happens under other names and outside the lock.
         let old_pins = self.draft().keep()?;

@@ -47,8 +47,9 @@ fn a_damaged_copy_is_dropped_and_can_be_replaced() {
     assert!(!store.claim(blob, &pin("a")).unwrap());
     assert!(!store.has(blob));
 
-    put(&store, b"right", &pin("a"));
-    assert!(store.read(blob, true).unwrap().is_some());
+    put(&store, b"right", &pin("b"));
+    store.release(&pin("b"), false).unwrap();
+    assert!(store.read(blob, true).unwrap().is_some(), "the first pin still holds");
     store.release(&pin("a"), false).unwrap();
     assert!(!store.path(blob).exists());
 }

@@ -61,6 +61,16 @@ pub enum Command {
     Rm(JobRef),
     /// Show the nodes, the leader and the load
     Status,
+    /// Find out why nodes do not see or reach each other
+    Doctor {
+        /// A machine that runs a node, and should be in this cluster
+        #[arg(id = "other", value_name = "HOST[:PORT]")]
+        host: Option<String>,
+    },
+    /// Hand this node's data and vote to the others, then stop it for good
+    Leave,
+    /// Go on without a majority that is gone
+    Recover,
     /// Print the command that another device runs to join
     Invite,
     /// Store a cluster's key, then start a node, or switch the running one over

@@ -11,7 +11,9 @@ mod report;
 mod run;
 mod text;
 
-use std::io::{self, ErrorKind};
+use std::future::poll_fn;
+use std::io::{self, ErrorKind, IsTerminal};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -99,17 +101,36 @@ async fn dispatch(Cli { command, node, target }: Cli) -> Result<()> {
             client.remove(id).await
         }
         Command::Status => report::status(&target.connect().await?.status().await?, target.json),
+        Command::Leave => {
+            let mut meter = progress::Meter::for_waiting();
+            interruptible(target.connect().await?.leave(|reason| meter.wait(Some(reason)))).await
+        }
+        Command::Recover => {
+            target.connect().await?.recover().await?;
+            note("This node has founded a new cluster from its records. The others merge into it when they return.");
+            Ok(())
+        }
+        Command::Doctor { host } => report::findings(&target.connect().await?.examine(host).await?, target.json),
         Command::Invite => node::invite(&target).await,
         Command::Join { key, node } => node::join(&target, key, node).await,
     }
 }
 
-/// Drops `work`, so that it cleans up after itself, on Ctrl-C or a request to terminate.
+/// Ends on Ctrl-C, a request to terminate, or the terminal closing.
+fn interruption() -> io::Result<impl Future<Output = ()>> {
+    let mut kinds = vec![SignalKind::interrupt(), SignalKind::terminate()];
+    // With no terminal to close, a hang-up keeps its inherited effect, which under `nohup` is none.
+    kinds.extend(io::stderr().is_terminal().then(SignalKind::hangup));
+    let mut signals = kinds.into_iter().map(signal).collect::<io::Result<Vec<_>>>()?;
+    let mut any = move |context: &mut Context| signals.iter_mut().any(|signal| signal.poll_recv(context).is_ready());
+    Ok(poll_fn(move |context| if any(context) { Poll::Ready(()) } else { Poll::Pending }))
+}
+
+/// Drops `work` on an interruption, so that it cleans up after itself.
 async fn interruptible<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let interrupted = interruption()?;
     tokio::select! {
         outcome = work => outcome,
-        _ = interrupt.recv() => Err(Interrupted.into()),
-        _ = terminate.recv() => Err(Interrupted.into()),
+        () = interrupted => Err(Interrupted.into()),
     }
 }

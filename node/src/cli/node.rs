@@ -11,10 +11,11 @@ use tracing_subscriber::prelude::*;
 
 use super::args::{NodeArgs, Target};
 use super::connect::key_from_environment;
+use super::interruption;
 use super::text::{counted, note, plain};
-use super::{Interrupted, interruptible};
-use crate::app::{self, Settings, Share};
-use crate::p2p::{Key, Medium};
+use crate::app::{self, Settings, Share, Stopped};
+use crate::p2p::{Address, Key, Medium};
+use crate::task::NodeInfo;
 
 /// Tells a `join` that has just started itself again that the key is stored.
 const JOINED: &str = "MR_JOINED";
@@ -32,7 +33,8 @@ pub async fn start(target: &Target, args: NodeArgs) -> Result<()> {
     ensure!(args.name.iter().all(is_plain), "--name takes 1 to 64 printable characters");
     let (folder, file, given) = (target.folder()?, key_file(target, &args)?, key_from_environment()?);
     let _lock = folder.lock()?;
-    let is_new = given.is_none() && !file.exists();
+    // Nodes that share a key file are meant to be one cluster, whichever of them makes it.
+    let is_new = given.is_none() && file == folder.key() && !file.exists();
     let (key, key_file) = match given {
         Some(key) => (key, None),
         None => (Key::load_or_make(&file)?, Some(file)),
@@ -43,15 +45,21 @@ pub async fn start(target: &Target, args: NodeArgs) -> Result<()> {
     };
     let share = Share { name: args.name, slots: args.share.slots, memory: args.share.memory, exec: !args.no_exec };
     start_logging()?;
-    let node = app::run_node(Settings { folder, key, key_file, medium, share, cache: args.cache }, |info, address| {
+    let greet = |info: &NodeInfo, address: &Address| {
         note(format!("Node {} listens on {address}, with {}.", info.name, counted(info.slots, "slot")));
         if is_new {
-            note("It made a new cluster key. To add a device, run `mr-node invite` here, and what that prints there.");
+            note("It made a new cluster key, so it is in a cluster of its own.");
+            note("  To add a device: run `mr-node invite` here, and what that prints there.");
+            note("  To join a cluster that you have: run `mr-node invite` there, and what that prints here.");
+            note("  To try it: mr-node run wordcount FILE");
         }
-    });
-    let Err(error) = interruptible(node).await;
-    // That is how a node is meant to stop.
-    if error.is::<Interrupted>() { Ok(()) } else { Err(error) }
+    };
+    let settings = Settings { folder: folder.clone(), key, key_file, medium, share, cache: args.cache };
+    if app::run_node(settings, greet, interruption()?).await? == Stopped::ForGood {
+        folder.wipe()?;
+        note("This node has left its cluster.");
+    }
+    Ok(())
 }
 
 /// `MR_LOG` takes levels by module, such as `debug` or `mr_node=debug,openraft=info`.

@@ -27,6 +27,10 @@ impl Meter {
         Self::new("sending [{bar:30}] {bytes}/{total_bytes} {wide_msg}", bytes)
     }
 
+    pub fn for_waiting() -> Self {
+        Self::new("{wide_msg}", 0)
+    }
+
     pub fn for_tasks() -> Self {
         let meter = Self::new("{prefix:7} [{bar:30}] {pos}/{len} {elapsed} {wide_msg}", 0);
         if !meter.bar.is_hidden() {

@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::text::{counted, duration, plain, table};
-use crate::api::{JobView, StatusView};
+use crate::api::{Error, Finding, JobView, StatusView};
 use crate::raft::Time;
 
 /// The most attempts that `job` lists for people. Those that are not simply done come first.
@@ -47,20 +47,41 @@ pub fn status(status: &StatusView, json: bool) -> Result<()> {
                 format!("Cluster {id}: {} alive, led by {leader}.", counted(alive, "node"))
             }
             (Some(id), None) => {
-                format!("Cluster {id} has no leader. It needs most of its voters to elect one.")
+                format!("Cluster {id} has no leader. Switch most of its voters on, or run `mr-node recover`.")
             }
         };
         writeln!(out, "{}\n", plain(&headline))?;
         let rows = status.nodes.iter().map(|node| {
-            let state = if node.alive { "alive" } else { "missing" };
+            let state = match (node.alive, node.connected) {
+                (true, true) => "alive",
+                (true, false) => "unreachable",
+                (false, _) => "missing",
+            };
             let role = if node.voter { "voter" } else { "learner" };
             row![node.name, state, role, format!("{}/{}", node.running, node.slots), node.platform]
         });
         table(out, [row!["NODE", "STATE", "ROLE", "BUSY", "PLATFORM"]].into_iter().chain(rows))?;
+        if status.nodes.iter().any(|node| node.alive && !node.connected) {
+            writeln!(out, "\nThe leader hears from a node that this one cannot reach; see `mr-node doctor`.")?;
+        }
+        if status.short > 0 {
+            writeln!(out, "\nSubmitted jobs are short of a copy of {}.", counted(status.short as u64, "blob"))?;
+        }
         status.strangers.iter().try_for_each(|stranger| {
             writeln!(out, "\n{} {}; {}.", plain(&stranger.address), stranger.reason, stranger.remedy)
         })
     })
+}
+
+/// Fails if any of them is a problem.
+pub fn findings(findings: &[Finding], json: bool) -> Result<()> {
+    print(findings, json, |out| {
+        table(out, findings.iter().map(|finding| row![if finding.problem { "problem" } else { "ok" }, finding.text]))
+    })?;
+    match findings.iter().filter(|finding| finding.problem).count() {
+        0 => Ok(()),
+        count => Err(Error::Failed(format!("found {}", counted(count as u64, "problem"))).into()),
+    }
 }
 
 pub fn jobs(jobs: &[JobView], json: bool) -> Result<()> {

@@ -75,8 +75,10 @@ async fn choose(target: &Target, local: bool) -> Result<Result<Client, &'static 
         let mut client = target.connect().await?;
         return client.ready(limits::MAJORITY).await.map(|()| Ok(client));
     }
-    let Ok(Some(mut client)) = target.connect_here().await else {
-        return Ok(Err(", since no node is running"));
+    let mut client = match target.connect_here().await {
+        Ok(Some(client)) => client,
+        Ok(None) => return Ok(Err(", since no node is running")),
+        Err(_) => return Ok(Err(", since its node does not answer")),
     };
     let ready = client.ready(limits::MAJORITY_FOR_RUN).await;
     Ok(ready.map(|()| client).map_err(|_| ", since its node's cluster has no majority"))

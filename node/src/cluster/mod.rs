@@ -5,22 +5,26 @@
 
 mod membership;
 #[cfg(test)]
+mod simulator;
+#[cfg(test)]
 mod tests;
 
 use std::convert::Infallible;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use tokio::sync::watch;
+use serde::{Deserialize, Serialize};
+use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
+use crate::disk::{self, Fingerprint};
 use crate::p2p::{Net, NodeId};
 use crate::raft::{ClusterId, Log, RaftId, Replica, Status, Time};
-use crate::task::State;
-use crate::{disk, wire};
-use membership::{Action, Card, Charter, Membership, Place, View};
+use crate::task::{Intent, State};
+use crate::wire;
+use membership::{Action, Charter, Membership, Place, View};
 
 /// How often membership is looked over when nothing is heard, and when a change is in the air.
 const TICK: Duration = Duration::from_millis(100);
@@ -30,19 +34,38 @@ const CHANGE: Duration = Duration::from_secs(2);
 /// Job records that are handed over in one entry.
 const HANDOVER: usize = 64;
 
+/// A place is good only for the node that took it, with the very log that it had there. With a log that is
+/// missing or restored from a copy, the node would have forgotten votes and entries that others count on.
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    place: Place,
+    node: NodeId,
+    log: Fingerprint,
+}
+
 pub struct Cluster {
     net: Net,
     replica: Arc<Replica<State>>,
-    /// Holds the `Place`.
+    /// Holds the `Stored` place.
     file: PathBuf,
     place: watch::Sender<Option<Place>>,
     /// Whether the current cluster has all the job records that this node brought.
     handed_over: watch::Sender<bool>,
+    intent: watch::Receiver<Intent>,
+    recover: Notify,
 }
 
 impl Cluster {
-    pub fn new(net: Net, replica: Arc<Replica<State>>, file: PathBuf) -> Self {
-        Self { net, replica, file, place: watch::Sender::default(), handed_over: watch::Sender::default() }
+    pub fn new(net: Net, replica: Arc<Replica<State>>, file: PathBuf, intent: watch::Receiver<Intent>) -> Self {
+        Self {
+            net,
+            replica,
+            file,
+            intent,
+            recover: Notify::new(),
+            place: watch::Sender::default(),
+            handed_over: watch::Sender::default(),
+        }
     }
 
     pub fn id(&self) -> Option<ClusterId> {
@@ -53,22 +76,33 @@ impl Cluster {
         self.replica.status()
     }
 
-    /// The connected peers, which are all in this cluster or on their way to one with this node.
-    pub fn neighbours(&self) -> Vec<NodeId> {
-        self.net.cards::<Card>().into_keys().collect()
-    }
-
     /// Returns once this node is in a cluster that has all the jobs that it knows of.
     pub async fn settled(&self) {
         let _ = self.handed_over.subscribe().wait_for(|&done| done).await;
     }
 
+    /// Founds a cluster from this node's records, which outranks the one that it was in.
+    pub async fn recover(&self) {
+        let mut places = self.place.subscribe();
+        self.recover.notify_one();
+        let _ = places.changed().await;
+        self.settled().await;
+    }
+
+    /// What this node can see of its cluster and its peers.
+    pub fn view(&self) -> View {
+        let (place, intent) = (*self.place.borrow(), *self.intent.borrow());
+        View { me: self.net.me(), place, intent, status: self.replica.status(), peers: self.net.cards() }
+    }
+
     /// Keeps this node in the right cluster. It ends only if the disk fails.
     pub async fn run(&self) -> Result<Infallible> {
         let stored = disk::read(&self.file).and_then(|bytes| bytes.map(|bytes| wire::decode(&bytes)).transpose());
-        let mut place = match stored.with_context(|| format!("cannot read {}", self.file.display()))? {
-            Some(place) => place,
-            None => self.until_move().await?,
+        let stored: Option<Stored> = stored.with_context(|| format!("cannot read {}", self.file.display()))?;
+        let log_of = |place: &Place| disk::fingerprint(&self.replica.file(place.seat())).ok();
+        let mut place = match stored {
+            Some(Stored { place, node, log }) if node == self.net.me() && log_of(&place) == Some(log) => place,
+            _ => self.until_move().await?,
         };
         loop {
             self.replica.take_seat(place.seat(), place.founder).await?;
@@ -78,7 +112,6 @@ impl Cluster {
                 Err(error) = self.hand_over(place) => return Err(error),
                 error = self.replica.failure() => return Err(error),
             };
-            self.handed_over.send_replace(false);
         }
     }
 
@@ -98,35 +131,43 @@ impl Cluster {
 
     /// Tends the members until this node should move, then stores its new place and returns it.
     async fn until_move(&self) -> Result<Place> {
-        let (mut membership, place, mut hurry) = (Membership::default(), *self.place.borrow(), 50);
-        let (charter, founder) = loop {
-            let (news, status) = (self.net.peers_changed(), self.replica.status());
-            self.net.announce(&Card { place, can_commit: status.leader.is_some() });
-            let view = View { me: self.net.me(), place, status, peers: self.net.cards() };
-            match membership.step(&view, Time::now()) {
-                Some(Action::Join(charter)) => break (charter, false),
-                Some(Action::Found) => {
-                    break (Charter { recoveries: 0, founded: Time::now(), id: ClusterId(rand::random()) }, true);
-                }
-                Some(Action::Change(change)) => {
-                    let outcome = timeout(CHANGE, self.replica.change(change.clone())).await;
-                    tracing::debug!(?change, ?outcome, "changing the members");
-                    hurry = 50;
-                    sleep(QUICK_TICK).await;
-                }
-                // One change often makes way for the next, as soon as a newcomer has caught up.
-                None if hurry > 0 => {
-                    hurry -= 1;
-                    let _ = timeout(QUICK_TICK, news).await;
-                }
-                None => drop(timeout(TICK, news).await),
+        let charter = |recoveries| Charter { recoveries, founded: Time::now(), id: ClusterId(rand::random()) };
+        let (charter, founder) = tokio::select! {
+            joined = self.tend() => joined.map_or_else(|| (charter(0), true), |joined| (joined, false)),
+            () = self.recover.notified() => {
+                (charter(self.place.borrow().map_or(0, |place| place.charter.recoveries + 1)), true)
             }
         };
         tracing::info!("{} cluster {}", if founder { "founding" } else { "joining" }, charter.id);
-        let place = Place { charter, id: RaftId(rand::random()), founder };
-        let file = self.file.clone();
-        let stored = disk::blocking(move || disk::replace(&file, &wire::encode(&place))).await;
-        stored.with_context(|| format!("cannot write {}", self.file.display()))?;
+        self.handed_over.send_replace(false);
+        let (place, node) = (Place { charter, id: RaftId(rand::random()), founder }, self.net.me());
+        let (file, log) = (self.file.clone(), self.replica.file(place.seat()));
+        let stored = disk::blocking(move || {
+            disk::replace(&log, &[])?;
+            disk::replace(&file, &wire::encode(&Stored { place, node, log: disk::fingerprint(&log)? }))
+        });
+        stored.await.with_context(|| format!("cannot write {}", self.file.display()))?;
         Ok(place)
+    }
+
+    /// Returns the cluster to join, or `None` if one is to be founded.
+    async fn tend(&self) -> Option<Charter> {
+        let (mut membership, mut changed) = (Membership::default(), Instant::now());
+        loop {
+            let (news, view) = (self.net.peers_changed(), self.view());
+            self.net.announce(&view.card());
+            match membership.step(&view, Time::now()) {
+                Some(Action::Join(charter)) => return Some(charter),
+                Some(Action::Found) => return None,
+                Some(Action::Change(change)) => {
+                    let outcome = timeout(CHANGE, self.replica.change(change.clone())).await;
+                    tracing::debug!(?change, ?outcome, "changing the members");
+                    changed = Instant::now();
+                    sleep(QUICK_TICK).await;
+                }
+                // One change often makes way for the next, as soon as a newcomer has caught up.
+                None => drop(timeout(if changed.elapsed() < 5 * TICK { QUICK_TICK } else { TICK }, news).await),
+            }
+        }
     }
 }

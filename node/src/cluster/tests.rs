@@ -3,6 +3,7 @@
 use super::membership::*;
 use crate::p2p::NodeId;
 use crate::raft::{Change, ClusterId, Member, RaftId, Status, Time};
+use crate::task::Intent;
 
 fn node(n: u8) -> NodeId {
     NodeId([n; 16])
@@ -17,8 +18,11 @@ fn place(n: u8, founded: u64) -> Option<Place> {
 }
 
 fn view(place: Option<Place>, peers: &[(u8, Option<Place>, bool)]) -> View {
-    let peers = peers.iter().map(|&(n, place, can_commit)| (node(n), Card { place, can_commit })).collect();
-    View { me: node(1), place, status: Status::default(), peers }
+    let peers = peers
+        .iter()
+        .map(|&(n, place, can_commit)| (node(n), Card { place, can_commit, intent: Intent::Stay }))
+        .collect();
+    View { me: node(1), place, intent: Intent::Stay, status: Status::default(), peers }
 }
 
 /// What it does after seeing the same for `millis`.
@@ -40,12 +44,20 @@ fn a_new_node_listens_then_joins_or_founds() {
 #[test]
 fn a_node_moves_up_at_once_and_down_only_when_long_leaderless() {
     assert_eq!(after(0, &view(place(1, 5), &[(2, place(2, 4), true)])), Some(Action::Join(charter(4))));
-    assert_eq!(after(60_000, &view(place(1, 5), &[(2, place(2, 4), false)])), None);
+    assert_eq!(after(5_000, &view(place(1, 5), &[(2, place(2, 4), false)])), None);
     let mut younger = view(place(1, 5), &[(2, place(2, 6), true)]);
     assert_eq!(after(5_000, &younger), None);
     assert_eq!(after(10_000, &younger), Some(Action::Join(charter(6))));
     younger.status.leader = Some(node(3));
     assert_eq!(after(60_000, &younger), None);
+}
+
+#[test]
+fn a_node_that_was_never_added_founds_a_cluster_and_a_member_waits_for_its_majority() {
+    let mut view = view(place(1, 5), &[(2, place(2, 5), false)]);
+    assert_eq!(after(10_000, &view), Some(Action::Found));
+    view.status.members.insert(RaftId(1), Member { node: node(1), voter: true, caught_up: false });
+    assert_eq!(after(999_000, &view), None);
 }
 
 /// The voters that leader 1 asks for, when these members vote, learn and are alive.
@@ -55,7 +67,7 @@ fn voters(millis: u64, voters: &[u8], learners: &[u8], alive: &[u8]) -> Option<V
     view.status = Status {
         leader: Some(node(1)),
         members: voters.iter().chain(learners).map(member).collect(),
-        mid_change: false,
+        ..Status::default()
     };
     after(millis, &view).map(|action| match action {
         Action::Change(Change::Vote(ids)) => ids.iter().map(|id| id.0).collect(),

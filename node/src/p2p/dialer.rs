@@ -50,6 +50,12 @@ impl Net {
         self.0.redial.notify_one();
     }
 
+    /// Adds an address at which a process has just started, whoever was there before.
+    pub(super) fn learn_anew(&self, address: Address) {
+        self.0.book.lock().unwrap().remove(&address);
+        self.learn(address, None);
+    }
+
     /// Makes every address due, as when an earlier refusal no longer holds.
     pub(super) fn redial_all(&self) {
         self.0.book.lock().unwrap().values_mut().for_each(|entry| entry.next_try = Instant::now());
@@ -93,9 +99,6 @@ impl Net {
             for lane in self.missing_lanes(node) {
                 let admitted = admission::dial(&self.0.identity, &key, &address, lane).await?;
                 node = Some(admitted.peer.into());
-                if node == Some(self.me()) {
-                    break;
-                }
                 // Even if another dial was quicker: the peer may be using this connection by now.
                 self.adopt(admitted, key.clone(), remote);
             }

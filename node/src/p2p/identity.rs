@@ -8,7 +8,8 @@ use libp2p::PeerId;
 use libp2p::identity::Keypair;
 use serde::{Deserialize, Serialize};
 
-use crate::disk;
+use crate::disk::{self, Fingerprint};
+use crate::wire;
 
 /// A node's lasting name among its peers: a hash of its public key, which noise authenticates.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -40,10 +41,20 @@ impl Identity {
         Self(Keypair::generate_ed25519())
     }
 
-    /// The identity in a file, which is made if it is missing.
+    /// The identity in a file. It is made if it is missing, or if its folder is a copy of another node's.
     pub fn load_or_make(path: &Path) -> Result<Self> {
         let load = || {
-            let secret = disk::read_or_make(path, || rand::random::<[u8; 32]>().into())?;
+            let here = disk::fingerprint(disk::parent(path))?;
+            let stored = disk::read(path)?.map(|bytes| wire::decode::<(Fingerprint, [u8; 32])>(&bytes)).transpose()?;
+            let secret = match stored {
+                Some((home, secret)) if home == here => secret,
+                _ => {
+                    stored.inspect(|_| tracing::info!("this data folder is a copy, so the node takes a new identity"));
+                    let secret = rand::random();
+                    disk::replace(path, &wire::encode(&(here, secret)))?;
+                    secret
+                }
+            };
             anyhow::Ok(Self(Keypair::ed25519_from_bytes(secret)?))
         };
         load().with_context(|| format!("cannot read this node's identity in {}", path.display()))

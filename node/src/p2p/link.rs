@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::io;
 use std::net::SocketAddr;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
@@ -24,6 +24,7 @@ const PULSE: Duration = Duration::from_secs(1);
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Greeting {
     pub addresses: Vec<SocketAddr>,
+    pub mdns: bool,
     pub card: ByteBuf,
 }
 
@@ -34,6 +35,11 @@ enum Note {
     /// The sender's other peers, so that one address is enough to find them all.
     Peers(Vec<(NodeId, Vec<SocketAddr>)>),
 }
+
+/// An older process has this node's identity, as when machines are cloned from one disk image.
+#[derive(Debug, thiserror::Error)]
+#[error("another machine runs a copy of this node's data folder")]
+pub struct Twin;
 
 /// A node's handle on one of its connections.
 pub(super) struct Link {
@@ -46,6 +52,9 @@ pub(super) struct Link {
 impl Net {
     /// Starts to use a connection. `remote` is where it leads, if that is over TCP.
     pub(super) fn adopt(&self, admitted: Admitted, key: Key, remote: Option<SocketAddr>) {
+        if NodeId::from(admitted.peer) == self.me() && admitted.lane != Lane::Client {
+            return drop(tokio::spawn(self.clone().compare_births(admitted)));
+        }
         let Admitted { peer, lane, mut muxer, first } = admitted;
         let (net, node, serial, close) = (self.clone(), NodeId::from(peer), rand::random(), CancellationToken::new());
         if lane != Lane::Client {
@@ -61,13 +70,23 @@ impl Net {
             let ended = tokio::select! {
                 Err(error) = speak(&mut writer, greeting, || net.peer_addresses()) => error.to_string(),
                 Err(error) = listen(&mut reader, lane, hear) => error.to_string(),
-                Err(error) = net.pass_streams(lane, &mut muxer) => error.to_string(),
+                Err(error) = net.pass_streams(node, lane, &mut muxer) => error.to_string(),
                 () = close.cancelled() => "its control connection closed".to_owned(),
                 _ = keys.wait_for(|current| *current != key) => "the key changed".to_owned(),
             };
             tracing::debug!(%node, ?lane, ended, "connection closed");
             net.forget(node, serial);
         });
+    }
+
+    /// A connection to this node's own identity leads back to itself, or else to a twin.
+    async fn compare_births(self, mut admitted: Admitted) {
+        let theirs = timeout(limits::HANDSHAKE, wire::call(&mut admitted.first, &self.0.birth)).await;
+        // Closing at once could drop this side's birth unsent.
+        tokio::time::sleep(PULSE / 4).await;
+        if theirs.is_ok_and(|theirs| theirs.is_ok_and(|theirs: (SystemTime, u64)| theirs < self.0.birth)) {
+            self.0.outranked.notify_one();
+        }
     }
 
     fn forget(&self, node: NodeId, serial: u64) {
@@ -89,7 +108,9 @@ impl Net {
         let learn = |node, addresses: &mut Vec<SocketAddr>| {
             // Another machine's loopback address would lead back to this one.
             addresses.retain(|address| on_loopback || !address.ip().is_loopback());
-            addresses.iter().for_each(|&address| self.learn(Address::Tcp(address), Some(node)));
+            // An address that is said to be this node's own may be a twin's, so it is tried.
+            let node = Some(node).filter(|&node| node != self.me());
+            addresses.iter().for_each(|&address| self.learn(Address::Tcp(address), node));
         };
         match note {
             Note::Pulse => {}
@@ -101,14 +122,15 @@ impl Net {
         }
     }
 
-    async fn pass_streams(&self, lane: Lane, muxer: &mut Muxer) -> io::Result<Infallible> {
+    async fn pass_streams(&self, from: NodeId, lane: Lane, muxer: &mut Muxer) -> io::Result<Infallible> {
         loop {
-            let (mut stream, incoming) = (muxer.accept().await?, self.0.incoming.clone());
+            let (mut stream, net) = (muxer.accept().await?, self.clone());
             tokio::spawn(async move {
-                if let Ok(service) = wire::receive(&mut stream).await
-                    && (lane == Lane::Client) == (service == Service::Api)
-                {
-                    let _ = incoming.send(Incoming { service, stream }).await;
+                match wire::receive(&mut stream).await {
+                    Ok(service) if (lane == Lane::Client) != (service == Service::Api) => {}
+                    Ok(Service::Probe) => drop(wire::send(&mut stream, &net.can_dial(from).await).await),
+                    Ok(service) => drop(net.0.incoming.send(Incoming { service, stream }).await),
+                    Err(_) => {}
                 }
             });
         }

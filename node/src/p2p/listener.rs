@@ -1,6 +1,5 @@
 //! Listens for peers, and announces the addresses that it listens on.
 
-use std::collections::BTreeSet;
 use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::pin::Pin;
@@ -17,7 +16,7 @@ use tokio::time::interval;
 
 use super::admission::{self, Error};
 use super::transport::{self, Secured, Transport, socket_address};
-use super::{Address, Net, NodeId};
+use super::{Address, Identity, Net, NodeId};
 use crate::limits;
 
 /// mDNS reports a peer once, and only to a node that asks, so ask often and forget soon.
@@ -28,7 +27,7 @@ pub(super) struct Listener {
     net: Net,
     transport: Transport,
     mdns: Option<mdns::tokio::Behaviour>,
-    announced: BTreeSet<(SocketAddr, NodeId)>,
+
     handshakes: Arc<Semaphore>,
 }
 
@@ -37,10 +36,11 @@ impl Listener {
         let mut transport = transport::build(&net.0.identity)?;
         let listening = transport.listen_on(ListenerId::next(), address.multiaddr());
         listening.with_context(|| format!("cannot listen on {address}"))?;
-        let mdns = with_mdns.then(|| mdns::tokio::Behaviour::new(MDNS, net.0.identity.peer()));
+        // Under its lasting id, mDNS would report neither a restart on the same port nor a twin.
+        let mdns = with_mdns.then(|| mdns::tokio::Behaviour::new(MDNS, Identity::generate().peer()));
         let mdns = mdns.transpose().context("cannot start mDNS (try --no-mdns and --peer)")?;
         let handshakes = Arc::new(Semaphore::new(limits::HANDSHAKES));
-        Ok(Self { net, transport, mdns, announced: BTreeSet::new(), handshakes })
+        Ok(Self { net, transport, mdns, handshakes })
     }
 
     /// Runs until the listener fails.
@@ -113,8 +113,7 @@ impl Listener {
             let key = net.key();
             let admitted = async { admission::answer(&net.0.identity, &key, upgrade.await?).await };
             match admitted.await {
-                Ok(admitted) if NodeId::from(admitted.peer) != net.me() => net.adopt(admitted, key, remote),
-                Ok(_) => {}
+                Ok(admitted) => net.adopt(admitted, key, remote),
                 Err(Error::Refused(refusal)) => {
                     if let Some(remote) = remote {
                         net.note_stranger(remote.ip().to_string(), refusal);
@@ -126,20 +125,27 @@ impl Listener {
         });
     }
 
-    fn on_mdns(&mut self, event: mdns::Event) {
+    fn on_mdns(&self, event: mdns::Event) {
         let (mdns::Event::Discovered(peers) | mdns::Event::Expired(peers)) = &event;
         for found in peers.iter().filter_map(|(peer, at)| Some((socket_address(at)?, NodeId::from(*peer)))) {
+            let mut announced = self.net.0.announced.lock().unwrap();
             if matches!(event, mdns::Event::Expired(_)) {
-                self.announced.remove(&found);
-            } else if self.announced.len() < limits::ADDRESSES {
-                self.announced.insert(found);
-                self.net.learn(Address::Tcp(found.0), Some(found.1));
+                announced.remove(&found);
+            } else if announced.len() < limits::ADDRESSES {
+                announced.insert(found);
+                self.net.learn_anew(Address::Tcp(found.0));
             }
         }
     }
 
     /// Keeps addresses in the book for as long as they are announced.
     fn learn_announced(&self) {
-        self.announced.iter().for_each(|&(address, _)| self.net.learn(Address::Tcp(address), None));
+        self.net
+            .0
+            .announced
+            .lock()
+            .unwrap()
+            .iter()
+            .for_each(|&(address, _)| self.net.learn(Address::Tcp(address), None));
     }
 }

@@ -10,14 +10,15 @@ mod key;
 mod link;
 mod listener;
 mod muxer;
+mod survey;
 mod transport;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result};
 use futures::future::BoxFuture;
@@ -28,7 +29,8 @@ use tokio::sync::{Notify, mpsc, watch};
 pub use admission::{Error as AdmissionError, Refusal};
 pub use identity::{Identity, NodeId};
 pub use key::Key;
-pub use link::connect_client;
+pub use link::{Twin, connect_client};
+pub use survey::{Reach, Survey};
 pub use transport::{Address, prepare_socket, resolve};
 
 use crate::wire::{self, Stream};
@@ -63,6 +65,8 @@ pub enum Service {
     RaftBulk,
     Blob,
     Api,
+    /// Asks a peer whether it can dial this node.
+    Probe,
 }
 
 /// A stream that an admitted peer opened.
@@ -76,7 +80,7 @@ pub struct Started {
     pub net: Net,
     pub address: Address,
     pub incoming: mpsc::Receiver<Incoming>,
-    /// Does the network's work, and ends only if it cannot listen any more.
+    /// Does the network's work, and ends only if it cannot listen any more, or with [`Twin`].
     pub running: BoxFuture<'static, anyhow::Error>,
 }
 
@@ -96,6 +100,12 @@ struct Shared {
     redial: Notify,
     strangers: Mutex<BTreeMap<String, (Refusal, Instant)>>,
     incoming: mpsc::Sender<Incoming>,
+    /// The addresses that mDNS announces, under the ids that it announces them by.
+    announced: Mutex<BTreeSet<(SocketAddr, NodeId)>>,
+    /// When this process started, and a tie-breaker.
+    birth: (SystemTime, u64),
+    /// Notified when an older process turns out to have this node's identity.
+    outranked: Notify,
 }
 
 impl Net {
@@ -112,6 +122,9 @@ impl Net {
             redial: Notify::new(),
             strangers: Mutex::default(),
             incoming: sender,
+            announced: Mutex::default(),
+            birth: (SystemTime::now(), rand::random()),
+            outranked: Notify::new(),
         }));
         let this = net.clone();
         let (address, mdns, discovery): (_, _, BoxFuture<_>) = match medium {
@@ -132,10 +145,12 @@ impl Net {
                 (Address::Unix(own.clone()), false, Box::pin(async move { this.keep_scanning(&folder, &own).await }))
             }
         };
+        net.0.greeting.send_modify(|greeting| greeting.mdns = mdns);
         let (listener, this) = (Listener::bind(net.clone(), &address, mdns)?, net.clone());
         let running = async move {
             tokio::select! {
                 error = listener.run() => error,
+                () = this.0.outranked.notified() => Twin.into(),
                 never = discovery => match never {},
                 never = this.keep_dialling() => match never {},
             }

@@ -14,7 +14,7 @@ use tokio::sync::watch;
 use tokio::time::sleep;
 
 use super::database::Database;
-use super::machine::Applier;
+use super::machine::{Applier, Lease};
 use super::network::{Ask, Message, Network};
 use super::store::LogStore;
 use super::types::{Batch, LogId, RaftId, Types};
@@ -35,6 +35,8 @@ fn config() -> Config {
         election_timeout_min: 250,
         election_timeout_max: 500,
         enable_pre_vote: Some(true),
+        // A machine that was rolled back to an image must not stop the leader.
+        allow_log_reversion: Some(true),
         backoff: Some("20ms 40ms ...320ms".into()),
         snapshot_policy: SnapshotPolicy::LogsSinceLast(2000),
         max_in_snapshot_log_to_keep: 500,
@@ -48,12 +50,14 @@ pub(super) struct Instance<M: Machine> {
     raft: Raft<Types, Applier<M>>,
     network: Network,
     database: Database,
+    lease: Arc<Lease<M>>,
     applied: watch::Receiver<Option<LogId>>,
 }
 
 impl<M: Machine> Instance<M> {
     pub async fn start(net: &Net, seat: Seat, file: &Path, state: &watch::Sender<M>) -> Result<Self> {
-        let (file, state) = (file.to_owned(), state.clone());
+        let lease = Lease::new(state.clone());
+        let (file, state) = (file.to_owned(), lease.clone());
         let open = move || {
             let database = Database::open(&file)?;
             io::Result::Ok((LogStore::open(database.clone())?, Applier::open(database.clone(), state)?, database))
@@ -61,7 +65,7 @@ impl<M: Machine> Instance<M> {
         let (store, applier, database) = blocking(open).await?;
         let (network, applied) = (|| Network { net: net.clone(), cluster: seat.cluster }, applier.applied());
         let raft = Raft::new(seat.id, Arc::new(config()), network(), store, applier).await?;
-        Ok(Self { seat, raft, network: network(), database, applied })
+        Ok(Self { seat, raft, network: network(), database, lease, applied })
     }
 
     /// Makes this node the one voter of a new cluster, unless it has a log already.
@@ -75,6 +79,7 @@ impl<M: Machine> Instance<M> {
     /// Stops it, and returns its file with all that was queued written.
     pub async fn stop(&self) -> Result<Database> {
         self.raft.shutdown().await?;
+        self.lease.end();
         self.database.write(Vec::new()).await?;
         Ok(self.database.clone())
     }
@@ -118,9 +123,13 @@ impl<M: Machine> Instance<M> {
         let following = metrics.state != ServerState::Leader
             && metrics.last_leader_contact.is_some_and(|contact| contact.elapsed() < IN_TOUCH);
         Status {
-            leader: self.leader().filter(|_| leading || following).map(|(_, node)| node),
+            leader: self
+                .leader()
+                .map(|(_, node)| node)
+                .filter(|&node| leading || following && self.network.net.is_connected(node)),
             members: membership.nodes().map(member).collect(),
             mid_change: configs.len() > 1,
+            term: metrics.current_term,
         }
     }
 
@@ -194,6 +203,7 @@ impl<M: Machine> Instance<M> {
             Change::Add(learners) => ChangeMembers::AddNodes(learners),
             Change::Remove(learners) => ChangeMembers::RemoveNodes(learners),
             Change::Vote(voters) => ChangeMembers::ReplaceAllVoters(voters),
+            Change::Lead(heir) => return Ok(self.raft.trigger().transfer_leader(heir).await?),
         };
         self.raft.change_membership(change, true).await?;
         Ok(())

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures::{Stream, TryStreamExt};
 use openraft::storage::{EntryResponder, RaftStateMachine};
@@ -18,9 +19,40 @@ use crate::wire;
 
 const SNAPSHOT: &str = "snapshot";
 
+/// One instance's use of the state that all share in turn. openraft's shutdown leaves its applier running,
+/// so the lease is what keeps that out of the next cluster's state.
+pub(super) struct Lease<M> {
+    state: watch::Sender<M>,
+    ended: AtomicBool,
+}
+
+impl<M> Lease<M> {
+    pub fn new(state: watch::Sender<M>) -> Arc<Self> {
+        Arc::new(Self { state, ended: AtomicBool::new(false) })
+    }
+
+    pub fn end(&self) {
+        self.state.send_modify(|_| self.ended.store(true, Ordering::Relaxed));
+    }
+
+    fn read<T>(&self, look: impl FnOnce(&M) -> T) -> io::Result<T> {
+        let state = self.state.borrow();
+        self.check().map(|()| look(&state))
+    }
+
+    fn modify(&self, change: impl FnOnce(&mut M)) -> io::Result<()> {
+        self.state.send_modify(|state| drop(self.check().map(|()| change(state))));
+        self.check()
+    }
+
+    fn check(&self) -> io::Result<()> {
+        if self.ended.load(Ordering::Relaxed) { Err(io::Error::other("the node has moved on")) } else { Ok(()) }
+    }
+}
+
 pub(super) struct Applier<M> {
     shelf: Shelf,
-    state: watch::Sender<M>,
+    state: Arc<Lease<M>>,
     /// The last entry that `state` holds.
     applied: watch::Sender<Option<LogId>>,
     membership: Membership,
@@ -28,9 +60,9 @@ pub(super) struct Applier<M> {
 
 impl<M: Machine> Applier<M> {
     /// Sets `state` to the stored snapshot, or to nothing.
-    pub fn open(database: Database, state: watch::Sender<M>) -> io::Result<Self> {
+    pub fn open(database: Database, state: Arc<Lease<M>>) -> io::Result<Self> {
         let (meta, restored) = restore(&database)?;
-        state.send_replace(restored);
+        state.modify(|state| *state = restored)?;
         let shelf = Shelf { database, last: Arc::new(Mutex::new(meta.last_log_id)) };
         Ok(Self { shelf, state, applied: watch::Sender::new(meta.last_log_id), membership: meta.last_membership })
     }
@@ -100,7 +132,7 @@ impl<M: Machine> RaftStateMachine<Types> for Applier<M> {
         while let Some((entry, responder)) = entries.try_next().await? {
             match entry.payload {
                 EntryPayload::Blank => {}
-                EntryPayload::Normal(batch) => self.state.send_modify(|state| apply(state, &batch)),
+                EntryPayload::Normal(batch) => self.state.modify(|state| apply(state, &batch))?,
                 EntryPayload::Membership(members) => self.membership = Membership::new(Some(entry.log_id), members),
             }
             self.applied.send_replace(Some(entry.log_id));
@@ -113,14 +145,14 @@ impl<M: Machine> RaftStateMachine<Types> for Applier<M> {
 
     async fn get_snapshot_builder(&mut self) -> Builder {
         let meta = SnapshotMeta { last_log_id: *self.applied.borrow(), last_membership: self.membership.clone() };
-        let snapshot = block_in_place(|| wire::encode(&*self.state.borrow())).into();
-        Builder { shelf: self.shelf.clone(), snapshot: Snapshot { meta, snapshot } }
+        let bytes = block_in_place(|| self.state.read(wire::encode)).ok();
+        Builder { shelf: self.shelf.clone(), snapshot: bytes.map(|bytes| Snapshot { meta, snapshot: bytes.into() }) }
     }
 
     async fn install_snapshot(&mut self, meta: &SnapshotMeta, snapshot: ByteBuf) -> io::Result<()> {
-        let state = block_in_place(|| wire::decode(&snapshot))?;
+        let installed = block_in_place(|| wire::decode(&snapshot))?;
         self.shelf.store(&Snapshot { meta: meta.clone(), snapshot }).await?;
-        self.state.send_replace(state);
+        self.state.modify(|state| *state = installed)?;
         self.membership = meta.last_membership.clone();
         self.applied.send_replace(meta.last_log_id);
         Ok(())
@@ -136,14 +168,15 @@ impl<M: Machine> RaftStateMachine<Types> for Applier<M> {
 /// A snapshot that was taken, and is yet to be stored.
 pub(super) struct Builder {
     shelf: Shelf,
-    snapshot: Snapshot,
+    /// `None` if the lease had ended.
+    snapshot: Option<Snapshot>,
 }
 
 impl RaftSnapshotBuilder<Types> for Builder {
     type SnapshotData = ByteBuf;
 
     async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
-        self.shelf.store(&self.snapshot).await?;
-        Ok(self.snapshot.clone())
+        let snapshot = self.snapshot.take().ok_or_else(|| io::Error::other("there is no snapshot to store"))?;
+        self.shelf.store(&snapshot).await.map(|()| snapshot)
     }
 }

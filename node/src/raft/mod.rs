@@ -76,6 +76,7 @@ pub struct Status {
     pub members: BTreeMap<RaftId, Member>,
     /// A change of voters is half done; `voter` tells where it is going.
     pub mid_change: bool,
+    pub term: u64,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -94,6 +95,8 @@ pub enum Change {
     Remove(BTreeSet<RaftId>),
     /// Makes just these members the voters.
     Vote(BTreeSet<RaftId>),
+    /// Hands leadership to this voter.
+    Lead(RaftId),
 }
 
 /// A state, and the way to change it. Calls wait for a majority without limit.

@@ -56,7 +56,7 @@ impl<M: Machine> Replica<M> {
         self.current.borrow().clone()
     }
 
-    fn file(&self, seat: Seat) -> PathBuf {
+    pub fn file(&self, seat: Seat) -> PathBuf {
         self.folder.join(format!("{}.redb", seat.id))
     }
 
@@ -69,7 +69,7 @@ impl<M: Machine> Replica<M> {
         }
         let file = self.file(seat);
         let instance = Instance::start(&self.net, seat, &file, &self.state).await;
-        let instance = instance.with_context(|| format!("cannot open the log in {}", file.display()))?;
+        let instance = instance.with_context(|| unreadable(&file))?;
         if founder {
             instance.found().await?;
         }
@@ -89,8 +89,7 @@ impl<M: Machine> Replica<M> {
                     std::io::Result::Ok((machine::replay(&database)?, database))
                 };
                 let replayed = blocking(replay).await;
-                let (state, database) =
-                    replayed.with_context(|| format!("cannot read the log in {}", file.display()))?;
+                let (state, database) = replayed.with_context(|| unreadable(&file))?;
                 self.retired.lock().unwrap().insert(file.clone(), database);
                 states.push((file, state));
             }
@@ -180,4 +179,8 @@ impl<M: Machine> Replica<M> {
             batch.into_iter().for_each(|proposal| _ = proposal.applied.send(()));
         }
     }
+}
+
+fn unreadable(file: &Path) -> String {
+    format!("cannot read the log in {} (without that file, the node gets a new one from its peers)", file.display())
 }

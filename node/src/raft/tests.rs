@@ -4,7 +4,7 @@ use openraft::{EntryPayload, RaftLogReader, RaftSnapshotBuilder, StorageError};
 use tempfile::TempDir;
 
 use super::database::Database;
-use super::machine::{Applier, replay};
+use super::machine::{Applier, Lease, replay};
 use super::store::LogStore;
 use super::types::{Batch, Entry, Types, Vote};
 use super::*;
@@ -22,7 +22,7 @@ impl Machine for Numbers {
 
 fn open(file: &std::path::Path) -> (Database, LogStore, Applier<Numbers>) {
     let database = Database::open(file).unwrap();
-    let applier = Applier::open(database.clone(), watch::Sender::default()).unwrap();
+    let applier = Applier::open(database.clone(), Lease::new(watch::Sender::default())).unwrap();
     (database.clone(), LogStore::open(database).unwrap(), applier)
 }
 
@@ -65,4 +65,15 @@ async fn the_file_alone_holds_the_vote_the_snapshot_and_the_rest_of_the_log() {
     let kept = store.try_get_log_entries(..).await.unwrap();
     assert_eq!(kept.iter().map(|entry| entry.log_id.index).collect::<Vec<_>>(), [2, 3, 4]);
     assert_eq!(replay::<Numbers>(&database).unwrap(), Numbers(vec![0, 1, 2, 3, 4]));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_stopped_instance_neither_writes_nor_stores_the_next_ones_state() {
+    let (folder, state) = (tempfile::tempdir().unwrap(), watch::Sender::<Numbers>::default());
+    let lease = Lease::new(state.clone());
+    let mut applier = Applier::open(Database::open(&folder.path().join("log")).unwrap(), lease.clone()).unwrap();
+    lease.end();
+    assert!(applier.apply(futures::stream::iter([Ok((entry(0), None))])).await.is_err());
+    assert!(applier.get_snapshot_builder().await.build_snapshot().await.is_err());
+    assert_eq!(*state.borrow(), Numbers::default());
 }

@@ -79,10 +79,14 @@ pub(super) async fn run(site: &Site, pool: &Pool, id: AttemptId) -> Outcome {
         };
         match brief.fetch(site, id).await {
             Ok(gathered) => break execute(site, pool, id, brief, &gathered).await,
-            Err(Unfetched { holder, error })
+            Err(error @ Unfetched::Disk(_)) => break Err(error.into()),
+            Err(Unfetched::Holder(holder, error))
                 if failing_since.get_or_insert_with(Instant::now).elapsed() > limits::FETCH =>
             {
-                break Err(anyhow!("cannot fetch from {}: {error}", site.log.read(|state| state.name(holder))));
+                break Err(anyhow!(
+                    "cannot fetch from {}: {error}; see `mr-node doctor`",
+                    site.log.read(|state| state.name(holder))
+                ));
             }
             Err(_) => sleep(RETRY).await,
         }

@@ -19,10 +19,18 @@ mod worker;
 
 use std::convert::Infallible;
 
+use tokio::sync::watch;
+
 pub use ids::{AttemptId, JobId, Nonce, Phase, TaskId};
-pub use spec::{NodeInfo, Program, Spec};
+pub use spec::{Intent, NodeInfo, Program, Spec};
 pub use state::{AttemptState, Command, Job, Role, Stage, State};
 pub use waiting::waiting;
+#[cfg(test)]
+pub use {
+    keeper::{duties, losses, release},
+    scheduler::Scheduler,
+    state::Outcome,
+};
 
 use crate::blob::Blobs;
 use crate::p2p::{Net, NodeId};
@@ -38,6 +46,7 @@ pub struct Site {
     pub info: NodeInfo,
     /// Bytes for the node and all its runners.
     pub memory: u64,
+    pub intent: watch::Sender<Intent>,
 }
 
 impl Site {

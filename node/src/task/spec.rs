@@ -44,6 +44,8 @@ pub struct NodeInfo {
     pub platform: String,
     /// Whether it runs users' executables.
     pub exec: bool,
+    /// It is handing its blobs over, so its copies can be fetched but do not count.
+    pub leaving: bool,
     /// Changes when the node restarts.
     pub process: Nonce,
 }
@@ -56,4 +58,15 @@ impl NodeInfo {
                 Program::Executable { platform, .. } => self.exec && *platform == self.platform,
             }
     }
+}
+
+/// What a node is about to do.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Intent {
+    #[default]
+    Stay,
+    /// Stop, and perhaps come back.
+    Stop,
+    /// Stop for good.
+    Leave,
 }

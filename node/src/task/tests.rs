@@ -70,7 +70,7 @@ impl World {
 
     fn enter(&mut self, name: char) {
         let (platform, process) = (String::new(), Nonce::random());
-        let info = NodeInfo { name: name.into(), slots: 1, platform, exec: true, process };
+        let info = NodeInfo { name: name.into(), slots: 1, platform, exec: true, leaving: false, process };
         self.connected.insert(node(name));
         self.apply(Command::Enter { node: node(name), session: Nonce::random(), info });
         self.tick(0);
@@ -277,4 +277,35 @@ fn only_a_jobs_own_record_releases_its_blobs() {
     assert_eq!(releases(&world.state, JOB), [Some(true), Some(false), None]);
     world.apply(Command::Remove { job: JOB });
     assert_eq!(releases(&world.state, JOB), [Some(false); 3]);
+}
+
+#[test]
+fn a_job_that_failed_here_keeps_its_parts_for_a_merge() {
+    let mut world = World::new("a", 1, 0);
+    (0..3).for_each(|_| world.end('a', Outcome::Failed("no".into())));
+    assert_eq!(keeper::release(&world.state, &Role::Result.pin(JOB)), None);
+}
+
+#[test]
+fn a_copy_that_one_node_declines_falls_to_the_next() {
+    let mut world = World::new("abc", 1, 0);
+    world.finish('a', 1);
+    let next = |world: &World| world.state.next_holder(world.job(), Role::Result, Hash([1; 32])).unwrap();
+    let mut turns = Vec::new();
+    for _ in 0..3 {
+        turns.push(next(&world));
+        world.apply(Command::Decline { job: JOB, node: next(&world) });
+    }
+    assert!(turns[0] != turns[1] && turns[0] == turns[2], "{turns:?}");
+}
+
+#[test]
+fn only_the_latest_jobs_of_run_are_remembered() {
+    let mut world = World::new("a", 0, 0);
+    for job in (2..300).map(JobId) {
+        world.submit(job, 0, 0, false);
+        world.apply(Command::Deliver { job });
+    }
+    let expected = [1].into_iter().chain(300 - crate::limits::HISTORY as u64..300).map(JobId);
+    assert!(world.state.jobs.keys().copied().eq(expected));
 }

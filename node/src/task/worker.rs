@@ -8,17 +8,26 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::sleep;
 
 use super::runner::Pool;
-use super::{AttemptId, Command, Nonce, Site, State, attempt};
+use super::{AttemptId, Command, Intent, NodeInfo, Nonce, Site, State, attempt};
 
 /// How long runners are kept with nothing to do. Starting one takes milliseconds.
 const IDLE: Duration = Duration::from_secs(3);
 
 pub(super) async fn run(site: &Site) -> Infallible {
+    let (node, mut intents) = (site.me(), site.intent.subscribe());
     loop {
         // A new session voids whatever an earlier one was given or has yet to report.
-        let session = Nonce::random();
-        site.log.propose(vec![Command::Enter { node: site.me(), session, info: site.info.clone() }]).await;
-        work(site, session).await;
+        let (session, leaving) = (Nonce::random(), *intents.borrow_and_update() == Intent::Leave);
+        let info = NodeInfo { leaving, slots: if leaving { 0 } else { site.info.slots }, ..site.info.clone() };
+        site.log.propose(vec![Command::Enter { node, session, info }]).await;
+        tokio::select! {
+            () = work(site, session) => {}
+            _ = intents.changed() => {}
+        }
+        if *intents.borrow() == Intent::Stop {
+            site.log.propose(vec![Command::Lose { node, session }]).await;
+            std::future::pending().await
+        }
     }
 }
 

@@ -18,7 +18,7 @@ pub enum Command {
         session: Nonce,
         info: NodeInfo,
     },
-    /// The leader no longer hears from a node.
+    /// The leader no longer hears from a node, or the node is stopping.
     Lose {
         node: NodeId,
         session: Nonce,
@@ -72,6 +72,11 @@ pub enum Command {
         job: JobId,
         role: Role,
         blob: Hash,
+        node: NodeId,
+    },
+    /// A node cannot make the copies of a job's blobs that fall to it.
+    Decline {
+        job: JobId,
         node: NodeId,
     },
 

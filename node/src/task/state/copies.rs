@@ -59,12 +59,20 @@ impl State {
         self.short.range((job, role, Hash([0; 32]))..=(job, role, Hash([0xFF; 32]))).map(|&(_, _, blob)| blob)
     }
 
+    /// Whether a node is leaving, and those that stay have all the copies of its blobs that they should.
+    pub fn has_let_go(&self, node: NodeId) -> bool {
+        let holds =
+            |&(job, role, blob): &(JobId, Role, Hash)| self.jobs[&job].holders(role, blob).any(|holder| holder == node);
+        let is_leaving = self.nodes.get(&node).is_some_and(|node| node.alive && node.info.leaving);
+        is_leaving && self.staying().next().is_some() && !self.short.iter().any(holds)
+    }
+
     /// The node that should make a blob's next copy. Every node works out the same one.
     pub fn next_holder(&self, job: &Job, role: Role, blob: Hash) -> Option<NodeId> {
-        let others =
-            self.living().map(|(node, _)| node).filter(|&node| job.holders(role, blob).all(|holder| holder != node));
+        let others = self.staying().filter(|&node| job.holders(role, blob).all(|holder| holder != node));
         // Rendezvous hashing spreads the copies, and moves few when nodes come and go.
-        let next = others.max_by_key(|node| *blake3::keyed_hash(&blob.0, &node.0).as_bytes());
+        let turn = |node: &NodeId| job.declined.iter().position(|declined| declined == node);
+        let next = others.min_by_key(|node| (turn(node), *blake3::keyed_hash(&blob.0, &node.0).as_bytes()));
         next.filter(|_| job.safeguards(role) && self.is_within_reach(job, role, blob))
     }
 
@@ -76,6 +84,13 @@ impl State {
         job.copies.get_mut(&(role, blob))?.insert(node);
         self.recount_blob(id, role, blob);
         self.settle(at, id)
+    }
+
+    pub(super) fn decline(&mut self, id: JobId, node: NodeId) -> Option<()> {
+        let declined = &mut self.jobs.get_mut(&id)?.declined;
+        declined.retain(|&earlier| earlier != node);
+        declined.push(node);
+        Some(())
     }
 
     pub(super) fn drop_copy(&mut self, at: Time, id: JobId, role: Role, blob: Hash, node: NodeId) -> Option<()> {
@@ -93,8 +108,11 @@ impl State {
         // The result of `run` is only cache once it is delivered.
         let kept = self.jobs.get(&id).filter(|job| job.spec.durable || job.stage == Stage::Unfinished);
         let is_short = kept.filter(|job| job.copies.contains_key(&(role, blob))).is_some_and(|job| {
-            let wanted = if job.safeguards(role) { self.living().take(2).count().max(1) } else { 1 };
-            self.living_holders(job, role, blob).count() < wanted
+            if !job.safeguards(role) {
+                return !self.is_within_reach(job, role, blob);
+            }
+            let copies = self.living_holders(job, role, blob).filter(|node| !self.nodes[node].info.leaving);
+            copies.count() < self.staying().take(2).count().max(1)
         });
         if is_short {
             self.short.insert((id, role, blob))

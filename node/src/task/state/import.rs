@@ -41,6 +41,7 @@ impl State {
                     self.active.insert(id);
                 }
                 self.jobs.insert(id, theirs);
+                self.archive(at, id);
             }
         }
         self.recount(id);

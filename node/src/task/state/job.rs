@@ -43,6 +43,8 @@ pub struct Job {
     pub counters: Counters,
     /// Who holds each blob that the job needs, living or not.
     pub copies: BTreeMap<(Role, Hash), BTreeSet<NodeId>>,
+    /// The nodes that could not make a copy, the latest last.
+    pub declined: Vec<NodeId>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -115,6 +117,7 @@ impl Job {
             tallies: Default::default(),
             counters: Counters::new(),
             copies: BTreeMap::new(),
+            declined: Vec::new(),
         })?;
         (0..samples).for_each(|_| job.add_task(Phase::Sample));
         (0..reducers).for_each(|_| job.add_task(Phase::Reduce));

@@ -9,7 +9,7 @@ mod copies;
 mod import;
 mod job;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use mr_job::protocol::Hash;
 use serde::{Deserialize, Serialize};
@@ -31,6 +31,8 @@ pub struct State {
     pub removed: BTreeMap<JobId, Time>,
     /// The jobs that are unfinished.
     pub active: BTreeSet<JobId>,
+    /// The jobs of `run` that have ended, oldest first. The latest few are kept.
+    history: VecDeque<JobId>,
     /// The blobs that have fewer copies on living nodes than they should.
     pub short: BTreeSet<(JobId, Role, Hash)>,
 }
@@ -40,6 +42,8 @@ pub struct Node {
     pub info: NodeInfo,
     pub session: Nonce,
     pub alive: bool,
+    /// When it last came or went.
+    pub since: Time,
     /// Its unfinished attempts, in the order that it runs them.
     pub queue: Vec<AttemptId>,
 }
@@ -67,6 +71,7 @@ impl Machine for State {
             Command::Import { job, record } => self.import(at, job, *record),
             Command::Hold { job, role, blob, node } => self.hold(at, job, role, blob, node),
             Command::Drop { job, role, blob, node } => self.drop_copy(at, job, role, blob, node),
+            Command::Decline { job, node } => self.decline(job, node),
             Command::Assign { attempt, node, session } => self.assign(at, attempt, node, session),
             Command::Revoke { attempt } => self.interrupt(at, attempt, AttemptState::Cancelled),
             Command::Finish { attempt, session, outcome } => self.finish(at, attempt, session, outcome),
@@ -82,6 +87,11 @@ impl State {
 
     pub fn living(&self) -> impl Iterator<Item = (NodeId, &Node)> {
         self.nodes.iter().filter(|(_, node)| node.alive).map(|(&id, node)| (id, node))
+    }
+
+    /// The living nodes whose copies count.
+    pub fn staying(&self) -> impl Iterator<Item = NodeId> {
+        self.living().filter(|(_, node)| !node.info.leaving).map(|(id, _)| id)
     }
 
     /// What to call a node, which after a merge may be one that this cluster never met.
@@ -113,13 +123,15 @@ impl State {
             return None;
         }
         self.lose_attempts(at, id);
-        self.nodes.insert(id, Node { info, session, alive: true, queue: Vec::new() });
+        self.nodes.retain(|_, node| node.alive || at.since(node.since) < limits::REMOVAL);
+        self.nodes.insert(id, Node { info, session, alive: true, since: at, queue: Vec::new() });
         self.recount_all(at);
         Some(())
     }
 
     fn lose(&mut self, at: Time, id: NodeId, session: Nonce) -> Option<()> {
-        self.nodes.get_mut(&id).filter(|node| node.alive && node.session == session)?.alive = false;
+        let node = self.nodes.get_mut(&id).filter(|node| node.alive && node.session == session)?;
+        (node.alive, node.since) = (false, at);
         self.lose_attempts(at, id);
         self.recount_all(at);
         Some(())
@@ -147,7 +159,20 @@ impl State {
         self.jobs.get_mut(&id)?.end(at, stage);
         self.active.remove(&id);
         self.recount(id);
-        Some(())
+        self.archive(at, id)
+    }
+
+    /// Makes room for a job that has ended. A submitted one stays until it is removed.
+    fn archive(&mut self, at: Time, id: JobId) -> Option<()> {
+        self.jobs.get(&id).filter(|job| !job.spec.durable && job.ended.is_some())?;
+        self.history.push_back(id);
+        let tasks = |id: &JobId| self.jobs.get(id).map_or(0, |job| job.tasks.len());
+        let (mut excess, mut total) = (Vec::new(), 0);
+        for (newer, id) in self.history.iter().rev().enumerate() {
+            excess.extend((newer >= limits::HISTORY || total >= limits::HISTORY_TASKS).then_some(*id));
+            total += tasks(id);
+        }
+        excess.into_iter().try_for_each(|id| self.remove(at, id))
     }
 
     fn remove(&mut self, at: Time, id: JobId) -> Option<()> {
@@ -160,6 +185,7 @@ impl State {
     fn forget(&mut self, at: Time, id: JobId) {
         self.cancel_attempts(at, id, |_| true);
         self.jobs.remove(&id);
+        self.history.retain(|&kept| kept != id);
         self.active.remove(&id);
         self.recount(id);
     }

@@ -1,0 +1,190 @@
+//! A simulated node's worker, keeper and clients. A record is a number, and a task only moves records.
+
+use std::collections::BTreeMap;
+
+use mr_job::protocol::{Hash, Product};
+use rand::RngExt;
+
+use super::World;
+use super::machine::Source;
+use super::promises::Promise;
+use crate::input::Split;
+use crate::task::{self, AttemptId, Command, Intent, JobId, NodeInfo, Nonce, Outcome, Phase, Program, Role, Spec};
+
+const SLOTS: usize = 2;
+
+#[derive(Default)]
+pub struct Work {
+    pub session: Option<Nonce>,
+    /// Attempts that have read their input, and what they read.
+    running: BTreeMap<AttemptId, Vec<u32>>,
+    /// Jobs that are being submitted through this node, and their chunks until those are added.
+    submitting: BTreeMap<JobId, Vec<Hash>>,
+}
+
+impl World {
+    fn name(&mut self, segments: Vec<Vec<u32>>) -> Hash {
+        let hash = blake3::hash(&crate::wire::encode(&segments)).into();
+        self.contents.insert(hash, segments);
+        hash
+    }
+
+    fn store(&mut self, at: usize, pin: (JobId, Role, Hash), flush: bool) {
+        *self.machines[at].blobs.entry(pin.2).or_default() |= flush;
+        self.machines[at].pins.insert(pin);
+    }
+
+    /// Whether a living holder of a blob delivers it; `None` if there is none.
+    fn fetch(&self, at: usize, (job, role, blob): (JobId, Role, Hash)) -> Option<bool> {
+        let state = &self.machines[at].process.as_ref().unwrap().state;
+        let holders: Vec<_> = state.living_holders(&state.jobs[&job], role, blob).collect();
+        let delivers =
+            |other: usize| holders.contains(&self.machines[other].id) && self.machines[other].blobs.contains_key(&blob);
+        (!holders.is_empty()).then(|| (0..self.machines.len()).any(|other| self.reaches(at, other) && delivers(other)))
+    }
+
+    pub fn submit(&mut self, at: usize) {
+        let (job, maps) = (JobId(self.promises.len() as u64), self.rng.random_range(1..5));
+        let chunks: Vec<_> = (0..maps).map(|map| self.name(vec![(3 * map..3 * map + 3).collect()])).collect();
+        self.promises.insert(job, Promise::new(3 * maps, chunks.clone(), self.rng.random()));
+        chunks.iter().for_each(|&chunk| self.store(at, (job, Role::Input, chunk), true));
+        let (name, params, reducers) = (String::new(), Default::default(), self.rng.random_range(0..4));
+        let spec =
+            Spec { name, program: Program::BuiltIn, params, reducers, sample: None, max_attempts: 99, durable: true };
+        let process = self.process(at);
+        process.propose(Source::Client(job), vec![Command::Open { job, spec, via: process.nonce }]);
+        process.work.submitting.insert(job, chunks);
+    }
+
+    pub fn run_work(&mut self, at: usize) {
+        self.serve_clients(at);
+        self.run_worker(at);
+        self.run_keeper(at);
+    }
+
+    fn serve_clients(&mut self, at: usize) {
+        let node = self.machines[at].id;
+        for (job, chunks) in self.process(at).work.submitting.clone() {
+            if !self.process(at).is_idle(Source::Client(job)) || !self.machines[at].former_logs.is_empty() {
+                continue;
+            }
+            let is_secure = chunks.is_empty() && self.is_secure(at);
+            let process = self.process(at);
+            let record = process.state.jobs.get(&job);
+            if !chunks.is_empty() {
+                let held = chunks.iter().map(|&blob| Command::Hold { job, role: Role::Input, blob, node });
+                let splits = chunks.iter().map(|&blob| Split::Chunk { blob, pieces: Vec::new() }).collect();
+                process.propose(
+                    Source::Client(job),
+                    held.chain([Command::Add { job, first: 0, splits, last: true }]).collect(),
+                );
+                process.work.submitting.insert(job, Vec::new());
+            } else if !record.is_some_and(|record| record.sealed) {
+                process.work.submitting.remove(&job);
+                process.propose(Source::Client(job), vec![Command::Detach { job, via: process.nonce }]);
+            } else if is_secure && process.state.short_of(job, Role::Input).next().is_none() {
+                process.work.submitting.remove(&job);
+                self.accept(at, job);
+            }
+        }
+    }
+
+    fn run_worker(&mut self, at: usize) {
+        let (node, fresh) = (self.machines[at].id, Nonce(self.rng.random()));
+        let process = self.process(at);
+        if !process.is_idle(Source::Worker) {
+            return;
+        }
+        let record = process
+            .state
+            .nodes
+            .get(&node)
+            .filter(|record| record.alive && Some(record.session) == process.work.session);
+        let queue = record.filter(|_| process.intent != Intent::Stop).map(|record| record.queue.clone());
+        let is_queued = |id: &AttemptId| queue.iter().flatten().any(|queued| queued == id);
+        process.work.running.retain(|id, _| is_queued(id));
+        let (Some(queue), Some(session)) = (queue, process.work.session) else {
+            process.work.running.clear();
+            process.unapplied.retain(|source, _| !matches!(source, Source::Attempt(_)));
+            if process.intent == Intent::Stop {
+                let lose = process.work.session.take().map(|session| Command::Lose { node, session });
+                return process.propose(Source::Worker, lose.into_iter().collect());
+            }
+            let (leaving, name, platform) = (process.intent == Intent::Leave, node.to_string(), String::new());
+            let info = NodeInfo {
+                name,
+                slots: if leaving { 0 } else { SLOTS as u32 },
+                platform,
+                exec: true,
+                leaving,
+                process: process.nonce,
+            };
+            process.work.session = Some(fresh);
+            return process.propose(Source::Worker, vec![Command::Enter { node, session: fresh, info }]);
+        };
+        for attempt in queue.into_iter().take(SLOTS) {
+            if self.process(at).is_idle(Source::Attempt(attempt))
+                && let Some(outcome) = self.advance(at, attempt)
+            {
+                self.process(at).propose(Source::Attempt(attempt), vec![Command::Finish { attempt, session, outcome }]);
+            }
+        }
+    }
+
+    /// An attempt reads its input in one step, and ends in a later one.
+    fn advance(&mut self, at: usize, id: AttemptId) -> Option<Outcome> {
+        let (phase, process) = (id.task.0, self.process(at));
+        let job = &process.state.jobs[&id.job];
+        let (role, flush, reducers) = (job.role(phase), job.safeguards(job.role(phase)), job.spec.reducers);
+        let Some(records) = process.work.running.get(&id).cloned() else {
+            let (needs, segment): (Vec<_>, _) = match phase {
+                Phase::Reduce => {
+                    (job.outputs(Phase::Map).flatten().map(|blob| (id.job, Role::Work, blob)).collect(), id.task.1)
+                }
+                _ => (job.inputs(id.task).map(|blob| (id.job, Role::Input, blob)).collect(), 0),
+            };
+            let Some(fetched) = needs.iter().map(|&need| self.fetch(at, need)).collect::<Option<Vec<_>>>() else {
+                return Some(Outcome::Starved);
+            };
+            if fetched.iter().all(|&fetched| fetched) {
+                let records = needs.iter().flat_map(|need| self.contents[&need.2][segment as usize].clone()).collect();
+                self.process(at).work.running.insert(id, records);
+            }
+            return None;
+        };
+        if self.troubled && self.chance(0.7) {
+            return self.chance(0.02).then(|| Outcome::Failed("by chance".into()));
+        }
+        let mut segments = vec![Vec::new(); if role == Role::Work { reducers as usize } else { 1 }];
+        for &record in &records {
+            let key = if self.promises[&id.job].is_deterministic { record } else { self.rng.random() };
+            let count = segments.len();
+            segments[key as usize % count].push(record);
+        }
+        let blob = (!records.is_empty()).then(|| self.name(segments));
+        blob.into_iter().for_each(|blob| self.store(at, (id.job, role, blob), flush));
+        let counters =
+            (phase == Phase::Map).then(|| ("records".to_owned(), records.len() as i64)).into_iter().collect();
+        Some(Outcome::Done(Product { blob, bounds: Vec::new(), counters }, self.rng.random_range(1_000..100_000)))
+    }
+
+    /// The cache holds nothing, so a pin that is released too early shows at once.
+    fn run_keeper(&mut self, at: usize) {
+        let machine = &mut self.machines[at];
+        let (node, process) = (machine.id, machine.process.as_ref().unwrap());
+        machine.pins.retain(|&(job, role, _)| task::release(&process.state, &role.pin(job)).is_none());
+        machine.blobs.retain(|blob, _| machine.pins.iter().any(|pin| pin.2 == *blob));
+        if !process.is_idle(Source::Keeper) {
+            return;
+        }
+        let has = |blob| machine.blobs.contains_key(&blob);
+        let (mut reports, duties) = (task::losses(&process.state, node, has), task::duties(&process.state, node, has));
+        for duty @ (job, role, blob) in duties {
+            if self.machines[at].blobs.contains_key(&blob) || self.fetch(at, duty) == Some(true) {
+                self.store(at, duty, true);
+                reports.push(Command::Hold { job, role, blob, node });
+            }
+        }
+        self.process(at).propose(Source::Keeper, reports);
+    }
+}
