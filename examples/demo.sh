@@ -28,7 +28,7 @@ else
   done
   on() { "$built/mr-node" --data-dir "$lab/$1" "${@:2}"; }
   give_input() { :; }
-  pull_the_plug() { kill -9 "${processes[$1]}" && wait "${processes[$1]}" 2>/dev/null || true; }
+  pull_the_plug() { kill -9 "${processes[$1]}"; wait "${processes[$1]}" 2>/dev/null || true; }
 fi
 
 # Repeats a command until what it prints has at least $1 lines that match $2.
