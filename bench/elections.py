@@ -25,6 +25,18 @@ RELEASE = Path(__file__).resolve().parent.parent / "target" / "release"
 HOSTS = ["a", "b", "c"]
 MEGABITS = 100
 
+# Streams to the next host and drains the one before, so that links stay full between shuffles too.
+FILLER = """
+import socket, sys, threading, time
+server = socket.create_server(("", 9000))
+time.sleep(2)
+out = socket.create_connection((sys.argv[1], 9000))
+incoming = server.accept()[0]
+threading.Thread(target=lambda: all(iter(lambda: incoming.recv(1 << 16), b""))).start()
+while True:
+    out.sendall(bytes(1 << 16))
+"""
+
 
 def namespace(host: str) -> str:
     return f"mr{os.getpid()}-{host}"
@@ -130,6 +142,9 @@ def load(cluster: Cluster, seconds: float) -> None:
     with ExitStack() as stack, ThreadPoolExecutor(len(HOSTS)) as clients:
         for _ in os.sched_getaffinity(0):
             stack.callback(subprocess.Popen(["sh", "-c", "while :; do :; done"]).kill)
+        for number, host in enumerate(HOSTS, 1):
+            filler = [sys.executable, "-c", FILLER, f"10.77.0.{number % len(HOSTS) + 1}"]
+            stack.callback(subprocess.Popen(["ip", "netns", "exec", namespace(host), *filler]).kill)
         jobs = sum(clients.map(lambda host: sort_until(cluster, host, began + seconds), HOSTS))
     took, after = time.monotonic() - began, cluster.ask("a", "status")
     sent = [int(inside(host, "cat /sys/class/net/eth0/statistics/tx_bytes")) * 8 / took / 1e6 for host in HOSTS]

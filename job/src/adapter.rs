@@ -6,21 +6,20 @@ use std::marker::PhantomData;
 
 use anyhow::{Context, Result};
 
-use crate::engine::{Fault, Groups, Input, Logic, Shape, Target, Writer};
+use crate::engine::{Fault, Groups, Input, Logic, Shape, Target, Unit, Writer};
 use crate::task::guarded;
-use crate::{Datum, Emit, Job, Output, Task, Values};
+use crate::{Datum, Emit, Job, Line, Output, Task, Values};
 
-struct Typed<J>(J);
-
-/// Makes the job for a task, in the form that the engine runs.
-pub fn logic<J: Job>(task: &Task) -> Result<Box<dyn Logic>> {
-    const {
-        assert!(!J::COMBINE.folds() || J::Value::NUMBER.is_some(), "Sum, Min and Max need a number as Value");
-    }
-    Ok(Box::new(Typed(J::new(task)?)))
-}
+pub(crate) struct Typed<J>(J);
 
 impl<J: Job> Typed<J> {
+    pub fn new(task: &Task) -> Result<Self> {
+        const {
+            assert!(!J::COMBINE.folds() || J::Value::NUMBER.is_some(), "Sum, Min and Max need a number as Value");
+        }
+        J::new(task).map(Self)
+    }
+
     /// Calls `hook` on each group, and names the key when it fails.
     #[inline]
     fn each_group(
@@ -44,17 +43,27 @@ impl<J: Job> Typed<J> {
 
 impl<J: Job> Logic for Typed<J> {
     fn shape(&self) -> Shape {
-        Shape { map_only: J::MAP_ONLY, combine: J::COMBINE, number: J::Value::NUMBER, compares: J::COMPARE.is_some() }
+        Shape {
+            map_only: J::MAP_ONLY,
+            whole_files: J::WHOLE_FILES,
+            combine: J::COMBINE,
+            number: J::Value::NUMBER,
+            compares: J::COMPARE.is_some(),
+        }
     }
 
-    fn map(&self, input: &mut Input, target: &mut Target, task: &Task) -> Result<()> {
-        let mut scratch = Default::default();
-        while let Some(block) = input.next_block()? {
-            let mut emit = Emit { target, block: block.bytes, scratch: &mut scratch, job: PhantomData };
-            self.0.map_block(&block, &mut emit, task)?;
-            target.check()?;
+    fn map(&self, input: &Input, target: &mut Target, task: &Task) -> Result<()> {
+        let (job, scratch) = (&self.0, &mut Default::default());
+        if J::WHOLE_FILES {
+            let read = |file: &str, text: &str| job.read(file, text, task);
+            return input.for_each_file(target, task, read, |file, number, text, target| {
+                job.map(Line { file, number, text: &text }, &mut Emit { target, block: &[], scratch, job }, task)
+            });
         }
-        Ok(())
+        input.for_each(target, task, |unit, target| match unit {
+            Unit::Block(block) => job.map_block(&block, &mut Emit { target, block: block.bytes, scratch, job }, task),
+            Unit::Row(row) => job.map_row(row, &mut Emit { target, block: &[], scratch, job }, task),
+        })
     }
 
     fn partition(&self, key: &[u8], reducers: u32) -> Result<Option<u32>> {

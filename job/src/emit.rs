@@ -16,7 +16,7 @@ pub struct Emit<'a, 'e, J: Job> {
     /// The block being mapped. Keys that lie inside it are loaded faster.
     pub(crate) block: &'a [u8],
     pub(crate) scratch: &'a mut [Vec<u8>; 2],
-    pub(crate) job: PhantomData<J>,
+    pub(crate) job: &'a J,
 }
 
 impl<J: Job> Emit<'_, '_, J> {
@@ -37,6 +37,7 @@ impl<J: Job> Emit<'_, '_, J> {
     #[inline(always)]
     pub fn with<'s>(&'s mut self, value: &'s J::Value) -> impl FnMut(&J::Key) {
         let (target, block, [key_scratch, value_scratch]) = (&mut *self.target, self.block, &mut *self.scratch);
+        let job = self.job;
         let (word, bytes) =
             if J::COMBINE.folds() { (value.word(), &[][..]) } else { (0, value.encoded(value_scratch)) };
         if let (Combine::Dedup, Target::Pairs(collector)) = (J::COMBINE, &mut *target) {
@@ -44,7 +45,7 @@ impl<J: Job> Emit<'_, '_, J> {
         }
         #[inline(always)]
         move |key| match target {
-            Target::Lines(writer) if J::MAP_ONLY => Output(writer).pair(key, value),
+            Target::Lines(writer) if J::MAP_ONLY => Output(writer).formatted(job, key, value),
             Target::Lines(_) => unreachable!("only a job with no reduce maps to lines"),
             Target::Pairs(collector) => match (J::COMBINE, key.encoded(key_scratch)) {
                 (Combine::Sum | Combine::Min | Combine::Max, key) => collector.fold(key, block, word),
@@ -97,6 +98,15 @@ impl Output<'_> {
             }
             line.push(b'\n');
         });
+    }
+
+    /// Prints a pair as the job's `format` has it.
+    #[inline]
+    pub(crate) fn formatted<J: Job>(&mut self, job: &J, key: &J::Key, value: &J::Value) {
+        match job.format(key, value) {
+            Some(line) => self.line(line),
+            None => self.pair(key, value),
+        }
     }
 
     /// Prints one line in a format of your own.

@@ -1,11 +1,12 @@
 //! The trait that a Rust job implements.
 
+use std::borrow::Borrow;
 use std::cmp::Ordering;
 
 use anyhow::{Context, Result, bail};
 
 use crate::task::guarded;
-use crate::{Block, Combine, Datum, Emit, Output, Task, Values};
+use crate::{Block, Combine, Datum, Emit, Output, Row, Task, Values};
 
 /// One line of input.
 #[derive(Clone, Copy, Debug)]
@@ -39,6 +40,9 @@ pub trait Job: Sized + 'static {
     /// With `true` there is no reduce: what `map` emits is the output, in input order.
     const MAP_ONLY: bool = false;
 
+    /// With `true`, files are never cut, and [`read`](Job::read) makes the records.
+    const WHOLE_FILES: bool = false;
+
     /// Makes the job afresh for one task. This is the place to read parameters.
     fn new(task: &Task) -> Result<Self>;
 
@@ -51,14 +55,31 @@ pub trait Job: Sized + 'static {
     /// Maps many lines at once, as bytes. Implement it in place of `map` for speed, or for input that
     /// is not UTF-8. Where blocks begin and end must not affect the result.
     fn map_block(&self, block: &Block, emit: &mut Emit<Self>, task: &Task) -> Result<()> {
-        let (text, file) = (block.text()?, block.file);
-        let mut start = 0;
-        for (end, number) in memchr::memchr_iter(b'\n', block.bytes).zip(block.first_line..) {
-            let line = Line { file, number, text: &text[start..end] };
-            guarded(|| self.map(line, emit, task)).with_context(|| format!("{file}:{number}"))?;
-            start = end + 1;
+        let file = block.file;
+        for (text, number) in block.text_lines()?.zip(block.first_line..) {
+            guarded(|| self.map(Line { file, number, text }, emit, task))
+                .with_context(|| format!("{file}:{number}"))?;
         }
         Ok(())
+    }
+
+    /// With `--csv`, takes the place of `map`.
+    fn map_row(&self, row: Row, emit: &mut Emit<Self>, task: &Task) -> Result<()> {
+        let _ = (row, emit, task);
+        bail!("the job does not implement `map_row`, so leave out --csv")
+    }
+
+    /// With [`WHOLE_FILES`](Job::WHOLE_FILES), turns a file into the records that `map` gets as its lines.
+    fn read(&self, file: &str, text: &str, task: &Task) -> Result<Vec<String>> {
+        let _ = (file, task);
+        Ok(vec![text.to_owned()])
+    }
+
+    /// The output line for a pair, in a job with no `reduce` of its own. `None` is `key⇥value`.
+    #[inline]
+    fn format(&self, key: &Self::Key, value: &Self::Value) -> Option<String> {
+        let _ = (key, value);
+        None
     }
 
     /// With [`Combine::Custom`], turns some of a key's consecutive values into one. It may run any
@@ -83,10 +104,10 @@ pub trait Job: Sized + 'static {
     /// combined value, or each value if there is no combiner.
     fn reduce(&self, key: &Self::Key, mut values: Values<Self::Value>, out: &mut Output, task: &Task) -> Result<()> {
         if Self::COMBINE == Combine::Custom {
-            out.pair::<_, Self::Value>(key, std::borrow::Borrow::borrow(&self.combine(key, values, task)?));
+            out.formatted(self, key, self.combine(key, values, task)?.borrow());
         } else {
             while let Some(value) = values.next_ref() {
-                out.pair(key, &*value);
+                out.formatted(self, key, &value);
             }
         }
         Ok(())

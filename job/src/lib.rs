@@ -38,16 +38,16 @@ mod job;
 pub mod label;
 pub mod limits;
 pub mod protocol;
+pub mod reading;
 pub mod runner;
 pub mod segments;
 mod task;
 
 pub use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 
-pub use adapter::logic;
 pub use datum::Datum;
 pub use emit::{Emit, Output, Values};
-pub use engine::{Block, Combine};
+pub use engine::{Block, Combine, Row};
 pub use job::{Job, Line};
 pub use runner::run;
 pub use task::Task;

@@ -6,6 +6,9 @@ pub const LINE: usize = 64 << 20;
 /// Bytes in one emitted key and value together. It leaves room for a longest line in each.
 pub const RECORD: usize = 2 * LINE;
 
+/// Bytes of text in a side file, or in a file that a job reads whole.
+pub const FILE: usize = 256 << 20;
+
 /// Reducers in one job. Every map output ends in a table with a row for each.
 pub const REDUCERS: u32 = 10_000;
 

@@ -10,6 +10,8 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
+use crate::reading::Form;
+
 /// The version of these messages, and of the records and segments that runners write.
 pub const VERSION: u8 = 1;
 
@@ -47,21 +49,30 @@ impl fmt::Debug for Hash {
     }
 }
 
-/// Which attempt is running, as job code sees it.
+/// The counter of the records that were skipped.
+pub const BAD_RECORDS: &str = "skipped records";
+
+/// Which attempt is running, and what its job was given.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Identity {
+pub struct Setting {
     /// The built-in job to run; empty for an executable, which holds one job.
     pub job: String,
+    /// The JavaScript to run, if it is that kind of job.
+    pub script: Option<Lines>,
     pub task: String,
     pub attempt: u32,
     pub node: String,
     pub params: Params,
+    /// The side files.
+    pub files: Vec<Lines>,
+    /// How many bad records may be skipped.
+    pub bad_records: u64,
 }
 
 /// One attempt to run.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Order {
-    pub identity: Identity,
+    pub setting: Setting,
     pub work: Work,
     /// Bytes that the engine may hold.
     pub memory: usize,
@@ -103,6 +114,8 @@ pub struct Lines {
     pub extent: Extent,
     pub file: String,
     pub first_line: u64,
+    #[serde(default, skip_serializing_if = "Form::is_plain")]
+    pub form: Form,
 }
 
 /// What an attempt made, or why it failed.

@@ -12,9 +12,9 @@ use std::sync::mpsc;
 use anyhow::{Result, ensure};
 use rustix::process::{self, Signal};
 
-use crate::engine::{Engine, Logic};
-use crate::protocol::{self, Identity, Order, RUNNER_FLAG, Report};
-use crate::{Job, Task, label, limits};
+use crate::engine::Engine;
+use crate::protocol::{self, Order, Product, RUNNER_FLAG, Report};
+use crate::{Job, label, limits};
 
 /// Runs `J` as this executable's job. Call it from `main`.
 pub fn run<J: Job>() -> ! {
@@ -25,17 +25,17 @@ pub fn run<J: Job>() -> ! {
         eprintln!("This is a job for mr-node. Run it with: mr-node run {} INPUT...", program.display());
         exit(2);
     }
-    serve(|_, task| crate::logic::<J>(task))
+    serve(Engine::run_job::<J>)
 }
 
-/// Serves the node that started this process, with the logic that `make` returns for each order.
-pub fn serve(make: impl Fn(&Identity, &Task) -> Result<Box<dyn Logic>>) -> ! {
-    let Err(error) = try_serve(make);
+/// Serves the node that started this process, and has `run` carry out each order.
+pub fn serve(run: impl Fn(&mut Engine, Order) -> Result<Product>) -> ! {
+    let Err(error) = try_serve(run);
     eprintln!("the runner lost its node: {error:#}");
     exit(1)
 }
 
-fn try_serve(make: impl Fn(&Identity, &Task) -> Result<Box<dyn Logic>>) -> Result<std::convert::Infallible> {
+fn try_serve(run: impl Fn(&mut Engine, Order) -> Result<Product>) -> Result<std::convert::Infallible> {
     let mut node = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
     // Heartbeats and the machine's owner come first. A system that refuses still gives right results.
@@ -52,9 +52,10 @@ fn try_serve(make: impl Fn(&Identity, &Task) -> Result<Box<dyn Logic>>) -> Resul
 
     let mut engine = Engine::default();
     loop {
-        let order: Order = orders.recv()?;
-        let product = engine.run(&order, |task| make(&order.identity, task));
+        let product = run(&mut engine, orders.recv()?);
         let report: Report = product.map_err(|error| format!("{error:#}"));
+        // The node takes what was printed before the report as this attempt's log.
+        io::stdout().flush()?;
         node.write_all(&protocol::frame(&report))?;
     }
 }

@@ -1,59 +1,105 @@
 //! What a job's hooks can learn about their task, and report to it.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Error, Result, anyhow, ensure};
 
-use crate::limits;
-use crate::protocol::{Counters, Identity};
+use crate::protocol::{BAD_RECORDS, Counters, Params, Setting};
+use crate::{limits, reading};
 
 /// The task that a hook runs in.
 #[derive(Debug)]
 pub struct Task {
-    identity: Identity,
+    setting: Setting,
     counters: RefCell<Counters>,
+    /// The counts of a record that may yet be skipped.
+    held: RefCell<Option<Vec<(String, i64)>>>,
+    skipped: Cell<u64>,
+    /// A sample skips every bad record, and tells nobody.
+    pub(crate) is_sample: Cell<bool>,
 }
 
 impl Task {
-    /// A task with no counts yet.
-    pub fn new(identity: Identity) -> Self {
-        Self { identity, counters: RefCell::default() }
+    #[doc(hidden)]
+    pub fn new(setting: Setting) -> Self {
+        let (counters, held, skipped, is_sample) = Default::default();
+        Self { setting, counters, held, skipped, is_sample }
     }
 
     /// The task's name within its job, such as `map-3` or `reduce-0`.
     pub fn id(&self) -> &str {
-        &self.identity.task
+        &self.setting.task
     }
 
     /// Which attempt at the task this is, from 1.
     pub fn attempt(&self) -> u32 {
-        self.identity.attempt
+        self.setting.attempt
     }
 
     /// The name of the node that runs it.
     pub fn node(&self) -> &str {
-        &self.identity.node
+        &self.setting.node
+    }
+
+    /// All that was given with `-p NAME=VALUE`.
+    pub fn params(&self) -> &Params {
+        &self.setting.params
     }
 
     /// The value given with `-p NAME=VALUE`, or an error that asks for it.
     pub fn param(&self, name: &str) -> Result<&str> {
-        let value = self.identity.params.get(name).map(String::as_str);
+        let value = self.params().get(name).map(String::as_str);
         value.with_context(|| format!("the job needs a parameter: add -p {name}=VALUE"))
+    }
+
+    /// The text of a file that was shipped with `--file`, by its own name, or `FOLDER/NAME` in a folder.
+    pub fn side_file(&self, name: &str) -> Result<String> {
+        let file = self.setting.files.iter().find(|file| file.file == name);
+        let file = file.with_context(|| format!("the job needs a side file: add --file with the path of {name}"))?;
+        Ok(reading::text(&reading::whole(file)?, name, 1)?.to_owned())
     }
 
     /// Adds to a counter. A job's counters hold each task's counts once, however often it ran.
     pub fn count(&self, name: &str, amount: i64) {
         let mut counters = self.counters.borrow_mut();
-        if let Some(count) = counters.get_mut(name) {
+        if let Some(held) = &mut *self.held.borrow_mut() {
+            held.push((name.to_owned(), amount));
+        } else if let Some(count) = counters.get_mut(name) {
             *count = count.saturating_add(amount);
         } else if counters.len() <= limits::COUNTERS {
             counters.insert(name.to_owned(), amount);
         }
     }
 
-    pub(crate) fn into_counters(self) -> Result<Counters> {
-        let counters = self.counters.into_inner();
+    pub(crate) fn may_skip(&self) -> bool {
+        self.setting.bad_records > 0 || self.is_sample.get()
+    }
+
+    pub(crate) fn hold(&self) {
+        self.held.replace(Some(Vec::new()));
+    }
+
+    pub(crate) fn release(&self, keep: bool) {
+        self.held.take().iter().flatten().filter(|_| keep).for_each(|(name, amount)| self.count(name, *amount));
+    }
+
+    /// Counts and logs a bad record, or fails if it is one too many.
+    pub(crate) fn skip(&self, error: Error) -> Result<()> {
+        if !self.is_sample.get() {
+            self.skipped.update(|skipped| skipped + 1);
+            ensure!(
+                self.skipped.get() <= self.setting.bad_records,
+                "{error:#} (one more than --skip-bad-records allows)"
+            );
+            self.count(BAD_RECORDS, 1);
+            eprintln!("skipped {error:#}");
+        }
+        Ok(())
+    }
+
+    pub(crate) fn take_counters(&self) -> Result<Counters> {
+        let counters = self.counters.take();
         let (most, longest) = (limits::COUNTERS, limits::COUNTER_NAME);
         ensure!(counters.len() <= most, "more than {most} counters: emit such counts as pairs");
         ensure!(counters.keys().all(|name| name.len() <= longest), "a counter's name is over {longest} bytes");

@@ -6,7 +6,7 @@ use std::fs::{self, File};
 use std::path::Path;
 
 use mr_job::engine::Engine;
-use mr_job::protocol::{Extent, Identity, Lines, Order, Product, Work};
+use mr_job::protocol::{Extent, Lines, Order, Product, Setting, Work};
 use mr_job::{Block, Combine, Emit, Job, Line, Output, Result, Task, Values, segments};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -18,11 +18,20 @@ struct Setup {
     reducers: u32,
     memory: usize,
     sorted: bool,
+    /// Above 0, every emit is held until its record has succeeded.
+    bad_records: u64,
 }
 
 impl Setup {
     fn of(text: &str) -> Self {
-        Self { files: vec![text.into()], split_size: usize::MAX, reducers: 1, memory: 1 << 20, sorted: false }
+        Self {
+            files: vec![text.into()],
+            split_size: usize::MAX,
+            reducers: 1,
+            memory: 1 << 20,
+            sorted: false,
+            bad_records: 0,
+        }
     }
 
     /// Every record as (file, line number, text).
@@ -57,7 +66,12 @@ impl Setup {
                 size += 1;
                 if end == bytes.len() || ends_line && size >= self.split_size {
                     let extent = Extent { path: dir.join(&file), offset: start as u64, len: (end - start) as u64 };
-                    splits.last_mut().unwrap().push(Lines { extent, file: file.clone(), first_line });
+                    splits.last_mut().unwrap().push(Lines {
+                        extent,
+                        file: file.clone(),
+                        first_line,
+                        form: Default::default(),
+                    });
                     (start, first_line) = (end, line);
                     if size >= self.split_size {
                         splits.push(Vec::new());
@@ -74,9 +88,13 @@ impl Setup {
         let dir = tempfile::tempdir()?;
         let mut engine = Engine::default();
         let mut run = |name: String, work| {
-            let order =
-                Order { identity: Identity::default(), work, memory: self.memory, output: dir.path().join(name) };
-            engine.run(&order, mr_job::logic::<J>).map(|product| (order.output, product))
+            let order = Order {
+                setting: Setting { bad_records: self.bad_records, ..Setting::default() },
+                work,
+                memory: self.memory,
+                output: dir.path().join(name),
+            };
+            engine.run_job::<J>(order.clone()).map(|product| (order.output, product))
         };
         let (splits, reducers) = (self.splits(dir.path()), self.reducers);
         let sample = Work::Sample { input: splits[0].clone(), reducers };
@@ -188,8 +206,16 @@ fn setups() -> impl Strategy<Value = Setup> {
     let files = prop::collection::vec(prop::collection::vec(line, 0..120).prop_map(|lines| lines.concat()), 0..4);
     let split_size = prop_oneof![1..40usize, 40..4000usize, Just(usize::MAX)];
     let memory = prop_oneof![0..400usize, 400..60_000usize, Just(1 << 22)];
-    (files, split_size, 1..7u32, memory, any::<bool>())
-        .prop_map(|(files, split_size, reducers, memory, sorted)| Setup { files, split_size, reducers, memory, sorted })
+    (files, split_size, 1..7u32, memory, any::<bool>(), 0..2u64).prop_map(
+        |(files, split_size, reducers, memory, sorted, bad_records)| Setup {
+            files,
+            split_size,
+            reducers,
+            memory,
+            sorted,
+            bad_records,
+        },
+    )
 }
 
 /// Quick and fixed for CI; `PROPTEST_RNG_SEED` and `PROPTEST_CASES` override it.
@@ -303,4 +329,35 @@ fn failures_name_their_cause() {
     let long = "a\n".to_owned() + &"x".repeat(mr_job::limits::LINE + 1);
     fails::<Silent>(Setup::of(&long), "f0:2: the line is longer");
     assert!(Setup::of(&long[..long.len() - 1]).run::<Silent>().is_ok());
+}
+
+/// Prints a file's paragraphs, numbered.
+struct Paragraphs;
+
+impl Job for Paragraphs {
+    type Key = u64;
+    type Value = str;
+    const MAP_ONLY: bool = true;
+    const WHOLE_FILES: bool = true;
+    fn new(_: &Task) -> Result<Self> {
+        Ok(Self)
+    }
+    fn read(&self, _: &str, text: &str, _: &Task) -> Result<Vec<String>> {
+        Ok(text.split("\n\n").map(|paragraph| paragraph.replace('\n', " ")).collect())
+    }
+    fn map(&self, line: Line, emit: &mut Emit<Self>, _: &Task) -> Result<()> {
+        emit.pair(line.number, line.text);
+        mr_job::ensure!(line.text != "bad", "no");
+        Ok(())
+    }
+    fn format(&self, number: &u64, text: &str) -> Option<String> {
+        Some(format!("{number}. {text}"))
+    }
+}
+
+#[test]
+fn read_makes_the_records_format_makes_the_lines_and_a_skipped_record_leaves_none() {
+    let setup = Setup::of("a\nb\n\nbad\n\nc");
+    assert_eq!(format!("{:#}", setup.run::<Paragraphs>().unwrap_err()), "f0, record 2: no");
+    assert_eq!(Setup { bad_records: 1, ..setup }.run::<Paragraphs>().unwrap(), [["1. a b", "3. c"]]);
 }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::disk;
+use crate::p2p::Key;
 
 /// The version of everything in the folder.
 const FORMAT: &str = "1";
@@ -26,6 +27,10 @@ impl Folder {
     /// Makes the folder if need be, and keeps other nodes out of it for as long as the file is open.
     pub fn lock(&self) -> Result<File> {
         let name = self.0.display();
+        // What the node makes here it also deletes, so none of it may be someone else's.
+        if let Some(taken) = self.own_paths().iter().find(|path| path.exists() && !self.0.join("format").exists()) {
+            bail!("{} is in a node's way; give --data-dir a new or empty folder", taken.display());
+        }
         let open = || {
             disk::make_folder(&self.0)
                 .and_then(|()| File::options().append(true).create(true).open(self.0.join("lock")))
@@ -46,10 +51,15 @@ impl Folder {
         Ok(lock)
     }
 
-    /// Deletes all that made it a node of a cluster. The place goes first, since it vouches for the rest.
+    /// The place comes first, since it vouches for the rest.
+    fn own_paths(&self) -> [PathBuf; 6] {
+        [self.place(), self.place().with_extension("seal"), self.identity(), self.book(), self.raft(), self.store()]
+    }
+
+    /// Deletes all that made it a node of a cluster.
     pub fn wipe(&self) -> Result<()> {
-        for path in [self.place(), self.identity(), self.key(), self.book(), self.last_job(), self.raft(), self.store()]
-        {
+        let key = Some(self.key()).filter(|path| Key::load(path).is_ok());
+        for path in self.own_paths().into_iter().chain([self.last_job()]).chain(key) {
             let removed = if path.is_dir() { fs::remove_dir_all(&path) } else { fs::remove_file(&path) };
             ensure!(removed.is_ok() || !path.exists(), "cannot delete {}", path.display());
         }

@@ -20,6 +20,9 @@ pub const PARAMS: usize = 1 << 20;
 /// Bytes in a job's executable, which is read whole to find its label.
 pub const EXECUTABLE: u64 = 1 << 30;
 
+/// Bytes at the end of what an attempt prints that are kept.
+pub const LOG: usize = 64 << 10;
+
 /// Bytes of a task's error that are kept.
 pub const ERROR: usize = 4 << 10;
 

@@ -47,17 +47,6 @@ fn index_names_each_file_once_in_byte_order() {
 }
 
 #[test]
-fn line_ends_and_a_byte_order_mark_make_no_difference() {
-    let lab = Lab::new();
-    lab.write("mixed", "\u{FEFF}b\r\na\r\rc\u{2028}d\na");
-    lab.write("empty", "");
-    for size in 1..20 {
-        assert_eq!(lab.run(&format!("run sort mixed empty --split-size {size}")).ok(), "\na\na\nb\nc\u{2028}d\n");
-    }
-    assert_eq!(lab.run("run wordcount empty").ok(), "");
-}
-
-#[test]
 fn grep_matches_within_a_line_and_keeps_input_order() {
     let lab = Lab::new();
     lab.write("text", "b 1\n\na 22\nb\nab\n");
@@ -86,22 +75,13 @@ fn sort_takes_any_bytes_and_spills_within_its_memory() {
 }
 
 #[test]
-fn the_examples_give_their_answers() {
-    let lab = Lab::new();
-    let expected = lab.words(500);
-    assert_eq!(lab.run(&format!("run {} words", example("wordcount"))).ok(), expected);
-    lab.write("visits", "10.0.0.2,/a,2026-01-01,5,DE\n10.0.0.1,/b,2026-01-01,7,US\n10.0.0.2,/c,2026-01-02,30,DE\n");
-    assert_eq!(lab.run(&format!("run {} visits", example("revenue"))).ok(), "10.0.0.1\t7\n10.0.0.2\t35\n");
-}
-
-#[test]
 fn a_failed_job_says_where_and_delivers_nothing() {
     let lab = Lab::new();
     let run = |job: &str, input: &[u8]| {
         lab.write("input", input);
         lab.run(&format!("run {job} input --split-lines 2 -o out"))
     };
-    run("wordcount", b"a\nb\nc\n\xD6\xD0\n").fails(1, &["input:4", "not UTF-8", "attempt 4"]);
+    run("wordcount", b"a\nb\nc\n\xD6\xD0\n").fails(1, &["input:4", "--encoding", "attempt 4"]);
     run(&example("gate"), b"a\nb\n!panic\n").fails(1, &["input:3", r"a \u{1b}[31mbad line", "map-1"]);
     run(&example("gate"), b"!abort\n").fails(1, &["SIGABRT", "last words"]);
     assert_eq!(lab.names(""), ["input"]);

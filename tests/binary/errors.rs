@@ -18,7 +18,8 @@ fn mistakes_are_refused_before_any_work() {
         let refused = |job: &str, phrases| lab.on("a", &format!("{command} {job}")).is_refused(2, phrases);
         refused("wordcount words missing", &["missing does not exist", "check the path"]);
         refused("wordcount loop", &["loop/again", "remove the link"]);
-        refused("sort packed", &["packed is compressed", "decompress"]);
+        refused("sort packed", &["cannot decompress packed"]);
+        refused("sort *.none", &["*.none matches no file"]);
         refused("wordcuont words", &["no job wordcuont", "wordcount, index, grep, sort"]);
         refused("grep words", &["add -p pattern="]);
         refused("grep words -p pattern=(", &["not a regular expression", "unclosed group"]);
@@ -51,6 +52,14 @@ fn a_data_folder_of_an_unknown_format_is_refused() {
     let lab = Lab::new();
     lab.write("a/format", "99\n");
     lab.run("--data-dir a --socket-dir sockets").is_refused(2, &["format 99", "upgrade"]);
+}
+
+#[test]
+fn a_folder_with_other_things_under_a_nodes_names_is_left_alone() {
+    let lab = Lab::new();
+    lab.write("a/store/tmp/mine", "keep");
+    lab.run("--data-dir a --socket-dir sockets").is_refused(2, &["store is in a node's way", "new or empty folder"]);
+    assert_eq!([lab.names("a"), lab.names("a/store/tmp")], [["store"], ["mine"]]);
 }
 
 #[test]

@@ -227,6 +227,83 @@ fn a_lone_nodes_folder_that_is_restored_from_a_copy_keeps_its_results() {
 }
 
 #[test]
+fn a_backup_that_is_restored_in_place_takes_a_new_seat() {
+    let mut lab = Lab::with(&["a", "b"]);
+    let (expected, voter) = (lab.words(5), lab.settle());
+    let copy = |lab: &Lab, from: &str, to: &str| {
+        assert!(
+            Command::new("cp").arg("-Rp").args([lab.path(from).join("."), lab.path(to)]).status().unwrap().success()
+        );
+    };
+    lab.kill(&voter);
+    fs::remove_file(lab.path(&voter).join("api.sock")).unwrap();
+    copy(&lab, &voter, "backup");
+    lab.start(&voter, "");
+    lab.settle();
+    let before = lab.submit(&voter, "wordcount words");
+    lab.on(&voter, "wait last").ok();
+    lab.nodes.clear();
+
+    copy(&lab, "backup", &voter);
+    lab.start(&voter, "");
+    let after = lab.submit(&voter, "wordcount words");
+    lab.start(if voter == "a" { "b" } else { "a" }, "");
+    lab.settle();
+    for node in ["a", "b"] {
+        until("both records", || list(&lab.on(node, "jobs --json").json()).count() == 2);
+        [&before, &after].iter().for_each(|id| assert_eq!(lab.on(node, &format!("result {id}")).ok(), expected));
+    }
+}
+
+#[test]
+fn a_leader_and_one_follower_of_five_both_know_that_they_are_a_minority() {
+    let mut lab = Lab::with(&["a", "b", "c", "d", "e"]);
+    let (expected, leader) = (lab.words(5), lab.settle());
+    let others: Vec<_> = lab.nodes.keys().filter(|name| **name != leader).cloned().collect();
+    others[1..].iter().for_each(|name| lab.kill(name));
+    for node in [&leader, &others[0]] {
+        until("it to know", || lab.status(node)["leader"].is_null());
+    }
+    lab.on(&others[0], "submit sort words").is_refused(3, &["no majority without", &others[1..].join(", ")]);
+
+    // A new node is not drawn into a cluster that cannot work. It draws those two into one that can.
+    lab.start("f", "");
+    lab.settle();
+    assert_eq!(lab.on(&leader, "run wordcount words").ok(), expected);
+}
+
+#[test]
+fn leave_waits_for_an_attached_run_while_jobs_are_accepted_and_can_be_called_off() {
+    let lab = Lab::with(&["a", "b", "c"]);
+    let expected = lab.words(5);
+    let run = lab.spawn(&format!("run {} --data-dir a", lab.gated("words")));
+    lab.runner_of("map-0.1");
+    let leave = lab.spawn("leave --data-dir a");
+    until("leave to say why it waits", || leave.console().contains("whose command is attached"));
+    lab.submit("b", "wordcount words");
+    assert_eq!(lab.on("b", "result last").ok(), expected);
+
+    leave.signal(Signal::INT);
+    leave.wait().fails(130, &["interrupted"]);
+    until("it to take tasks again", || {
+        list(&lab.status("b")["nodes"]).all(|node| node["slots"] == 1 && node["voter"] == true)
+    });
+    lab.open("all");
+    assert_eq!(run.wait().ok(), expected);
+}
+
+#[test]
+fn a_dead_voter_is_missing_even_if_another_node_has_its_name() {
+    let lab = Lab::new();
+    let mut nodes =
+        Vec::from(["a", "b", "c"].map(|node| lab.spawn(&format!("--socket-dir sockets --name pi --data-dir {node}"))));
+    let count = |word| lab.on("a", "status").out.matches(word).count();
+    until("three voters", || count("alive  voter") == 3);
+    nodes.pop();
+    until("one to be missing", || count("missing") == 1 && count("led by") == 1);
+}
+
+#[test]
 fn a_node_that_cannot_store_holds_nothing_up() {
     let lab = Lab::with(&["a", "b", "c"]);
     let expected = lab.words(60_000);

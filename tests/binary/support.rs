@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -59,12 +60,12 @@ impl Ran {
         serde_json::from_str(&self.ok()).unwrap()
     }
 
-    /// Checks that it printed no result, and that its last line holds each of `phrases`.
+    /// Checks that it printed no result, and that its error holds each of `phrases`.
     #[track_caller]
     pub fn fails(&self, code: i32, phrases: &[&str]) {
         assert_eq!((self.code, self.out.as_str()), (Some(code), ""), "{}", self.err);
-        let last = self.err.lines().last().unwrap();
-        assert!(phrases.iter().all(|phrase| last.contains(phrase)), "{}", self.err);
+        let error = self.err.lines().find(|line| line.starts_with("mr-node: ")).unwrap_or(&self.err);
+        assert!(phrases.iter().all(|phrase| error.contains(phrase)), "{}", self.err);
     }
 
     /// As `fails`, and that line is all that it printed.
@@ -99,6 +100,24 @@ impl Process {
     /// What it has printed on standard error so far.
     pub fn console(&self) -> String {
         String::from_utf8_lossy(&fs::read(&self.printed[1]).unwrap()).into_owned()
+    }
+
+    /// Also returns the most anonymous memory that it and its children were seen to hold together, in bytes.
+    pub fn wait_and_measure(mut self) -> (Ran, u64) {
+        let read = |path: String| fs::read_to_string(path).unwrap_or_default();
+        let anonymous = |process: &str| {
+            let status = read(format!("/proc/{process}/status"));
+            status.split("RssAnon:").nth(1)?.split_whitespace().next()?.parse::<u64>().ok()
+        };
+        let (id, mut peak) = (self.id(), 0);
+        while self.child.try_wait().unwrap().is_none() {
+            let threads = fs::read_dir(format!("/proc/{id}/task")).into_iter().flatten().flatten();
+            let children: String =
+                threads.map(|thread| read(format!("{}/children", thread.path().display()))).collect();
+            peak = peak.max(format!("{id} {children}").split_whitespace().filter_map(anonymous).sum::<u64>() << 10);
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        (self.wait(), peak)
     }
 
     #[track_caller]
@@ -168,6 +187,13 @@ impl Lab {
     #[track_caller]
     pub fn run(&self, arguments: &str) -> Ran {
         self.spawn(arguments).wait()
+    }
+
+    /// Runs a command with `input` on its standard input.
+    pub fn feed(&self, input: impl AsRef<[u8]>, arguments: &str) -> Ran {
+        let mut process = Process::start(self.command(arguments).stdin(Stdio::piped()));
+        process.child.stdin.take().unwrap().write_all(input.as_ref()).unwrap();
+        process.wait()
     }
 
     /// Runs a command against a node.
@@ -291,6 +317,12 @@ impl Lab {
 /// A number in letters, so that it is a word.
 fn spell(number: usize) -> String {
     number.to_string().bytes().map(|digit| char::from(digit - b'0' + b'a')).collect()
+}
+
+pub fn gzip(bytes: impl AsRef<[u8]>) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(bytes.as_ref()).unwrap();
+    encoder.finish().unwrap()
 }
 
 pub fn sorted(text: &str) -> String {

@@ -7,7 +7,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
 use std::time::Duration;
 
-use mr_job::{Emit, Job, Line, Output, Result, Task, Values, bail};
+use mr_job::{Emit, Job, Line, Output, Result, Row, Task, Values, bail};
 
 struct Gate {
     /// Sends the words that the tests' input has once to reducers of this attempt's choosing.
@@ -39,10 +39,17 @@ impl Job for Gate {
                 println!("last words");
                 std::process::abort()
             }
+            // SAFETY: it is not safe, which is the point.
+            "!segfault" => unsafe { std::ptr::without_provenance_mut::<u8>(8).write_volatile(1) },
             "!flaky" if task.attempt() == 1 => bail!("the first try fails"),
             "!environment" => emit.each(std::env::vars().map(|(name, _)| name), 1),
             text => emit.each(text.split(' '), 1),
         }
+        Ok(())
+    }
+
+    fn map_row(&self, row: Row, emit: &mut Emit<Self>, _: &Task) -> Result<()> {
+        emit.each(row.get("words")?.split(' '), 1);
         Ok(())
     }
 

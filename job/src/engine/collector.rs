@@ -5,6 +5,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::combine::OVERFLOW;
 use super::groups::Groups;
+use super::record::{self, Layout};
 use super::rules::Rules;
 use super::sorter::Sorter;
 use super::spill::{Run, Spills};
@@ -28,6 +29,8 @@ pub struct Collector<'a> {
     /// For `Dedup`: the current value, and a number that changes whenever it does.
     value: Vec<u8>,
     value_id: u64,
+    /// The pairs of a record that may yet be skipped.
+    held: Option<Vec<u8>>,
     buffers: &'a mut Buffers,
 }
 
@@ -64,6 +67,7 @@ impl<'a> Collector<'a> {
             shuffle: Shuffle { rules, reducers, bounds, sorter, memory, spills, spilled, fault },
             value: Vec::new(),
             value_id: 0,
+            held: None,
             buffers,
         })
     }
@@ -71,14 +75,55 @@ impl<'a> Collector<'a> {
     /// Adds a pair as it is. This is right for any `Combine`, but not to be mixed with `dedup`.
     #[inline]
     pub fn push(&mut self, key: &[u8], value: &[u8]) {
-        self.shuffle.push(key, value);
+        match &mut self.held {
+            Some(held) => record::append(key, value, held),
+            None => self.shuffle.push(key, value),
+        }
+    }
+
+    /// Adds a pair with the current value, past the table.
+    #[cold]
+    fn bypass(&mut self, key: &[u8], word: u64) {
+        let mut value = std::mem::take(&mut self.value);
+        if let Some(fold) = self.shuffle.rules.fold {
+            value.clear();
+            fold.number.encode(word, &mut value);
+        }
+        self.push(key, &value);
+        self.value = value;
+    }
+
+    pub(super) fn hold(&mut self) {
+        self.held = Some(Vec::new());
+    }
+
+    /// Passes on the pairs that came since `hold`, or drops them.
+    pub(super) fn release(&mut self, keep: bool) {
+        let held = self.held.take().filter(|_| keep).unwrap_or_default();
+        let mut rest = &held[..];
+        while let Some(layout) = Layout::read(rest) {
+            let (key, value, rules) = (&rest[layout.key()], &rest[layout.value()], self.shuffle.rules);
+            if let Some(fold) = rules.fold {
+                self.shuffle
+                    .fault
+                    .catch(fold.number.decode(value))
+                    .into_iter()
+                    .for_each(|word| self.fold(key, &held, word));
+            } else if rules.shape.combine == Combine::Dedup {
+                self.set_value(value);
+                self.dedup(key, &held);
+            } else {
+                self.push(key, value);
+            }
+            rest = &rest[layout.end..];
+        }
     }
 
     /// Adds a pair for `Sum`, `Min` or `Max`. It is faster if `key` lies inside `around`.
     #[inline(always)]
     pub fn fold(&mut self, key: &[u8], around: &[u8], word: u64) {
-        if key.len() > LONGEST_KEY {
-            self.shuffle.push_word(key, word, &mut self.value);
+        if key.len() > LONGEST_KEY || self.held.is_some() {
+            self.bypass(key, word);
         } else if self.table.stage(key, around, word) {
             self.settle();
         }
@@ -97,8 +142,8 @@ impl<'a> Collector<'a> {
     /// Adds a key with the current value, for `Dedup`. It is faster if `key` lies inside `around`.
     #[inline(always)]
     pub fn dedup(&mut self, key: &[u8], around: &[u8]) {
-        if key.len() > LONGEST_KEY {
-            self.shuffle.push(key, &self.value);
+        if key.len() > LONGEST_KEY || self.held.is_some() {
+            self.bypass(key, 0);
         } else if self.table.stage(key, around, self.value_id) {
             self.settle();
         }

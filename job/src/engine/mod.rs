@@ -3,6 +3,7 @@
 //! Every kind of job reaches it through [`Logic`]. It promises that a key's values reach `reduce` in
 //! input order, and that the result does not depend on the budget.
 
+mod blocks;
 mod collector;
 mod combine;
 mod groups;
@@ -23,15 +24,17 @@ use std::cmp::Ordering;
 use anyhow::{Error, Result};
 use serde_bytes::ByteBuf;
 
+pub use blocks::Block;
 pub use collector::Collector;
 pub use combine::{Combine, Number};
 pub use groups::{Group, Groups};
-pub use input::{Block, Input};
+pub use input::{Input, Row, Unit};
 pub use writer::Writer;
 
+use crate::adapter::Typed;
 use crate::protocol::{Bounds, Lines, Order, Product, Work};
 use crate::task::guarded;
-use crate::{Task, limits};
+use crate::{Job, Task, limits};
 use collector::Buffers;
 use rules::Rules;
 use spill::{Run, Spills};
@@ -43,8 +46,8 @@ pub trait Logic {
     /// Which of the optional hooks the job has.
     fn shape(&self) -> Shape;
 
-    /// Maps every block of `input`.
-    fn map(&self, input: &mut Input, target: &mut Target, task: &Task) -> Result<()>;
+    /// Maps all of `input`.
+    fn map(&self, input: &Input, target: &mut Target, task: &Task) -> Result<()>;
 
     /// The reducer for a key, or `None` to go by its hash.
     fn partition(&self, key: &[u8], reducers: u32) -> Result<Option<u32>>;
@@ -63,6 +66,8 @@ pub trait Logic {
 #[derive(Clone, Copy, Debug)]
 pub struct Shape {
     pub map_only: bool,
+    /// Whether it makes its own records out of whole files.
+    pub whole_files: bool,
     pub combine: Combine,
     /// The kind of number that values are, which `Sum`, `Min` and `Max` need.
     pub number: Option<Number>,
@@ -129,63 +134,72 @@ pub struct Engine {
 }
 
 impl Engine {
-    /// Runs one attempt with the logic that `make` returns.
-    pub fn run(&mut self, order: &Order, make: impl FnOnce(&Task) -> Result<Box<dyn Logic>>) -> Result<Product> {
-        let task = Task::new(order.identity.clone());
+    /// Runs one attempt of a Rust job.
+    pub fn run_job<J: Job>(&mut self, order: Order) -> Result<Product> {
+        let task = Task::new(order.setting.clone());
+        self.run(&order, &task, &guarded(|| Typed::<J>::new(&task))?)
+    }
+
+    /// Runs one attempt.
+    pub fn run(&mut self, order: &Order, task: &Task, logic: &dyn Logic) -> Result<Product> {
         let mut product = Product::default();
         guarded(|| {
-            let logic = make(&task)?;
-            let rules = Rules::new(&*logic, &task, order);
+            let rules = Rules::new(logic, task, order);
             let mut out = Writer::blob(&order.output);
             match &order.work {
                 Work::Sample { input, reducers } => product.bounds = self.sample(&rules, input, *reducers)?,
                 Work::Map { input, .. } if rules.shape.map_only => {
-                    logic.map(&mut Input::new(input), &mut Target::Lines(&mut out), &task)?;
+                    logic.map(&Input(input), &mut Target::Lines(&mut out), task)?;
                     product.blob = out.finish_whole()?;
                 }
                 Work::Map { input, reducers, bounds } => {
-                    let (collector, mapped) = self.collect(&rules, input, *reducers, bounds.as_ref())?;
-                    mapped?;
-                    collector.finish(&mut out)?;
+                    let map = |target: &mut Target| logic.map(&Input(input), target, task);
+                    self.collect(&rules, input, *reducers, bounds.as_ref(), map)?.finish(&mut out)?;
                     product.blob = out.finish_segmented()?;
                 }
                 Work::Reduce { segments } => {
                     // The merge's buffers take the place of the map's.
                     self.buffers = Buffers::default();
                     let runs = segments.iter().map(Run::of).collect();
-                    logic.reduce(&mut Spills::new(&rules).merge(runs)?, &mut out, &task)?;
+                    logic.reduce(&mut Spills::new(&rules).merge(runs)?, &mut out, task)?;
                     product.blob = out.finish_whole()?;
                 }
             }
             rules.fault.check()
         })?;
-        if !matches!(order.work, Work::Sample { .. }) {
-            product.counters = task.into_counters()?;
+        if !task.is_sample.get() {
+            product.counters = task.take_counters()?;
         }
         Ok(product)
     }
 
-    /// Maps `input`, and returns what was emitted together with how the mapping went.
+    /// Returns what `map` emits for `input`.
     fn collect<'a>(
         &'a mut self,
         rules: &'a Rules<'a>,
         input: &[Lines],
         reducers: u32,
         bounds: Option<&'a Bounds>,
-    ) -> Result<(Box<Collector<'a>>, Result<()>)> {
+        map: impl FnOnce(&mut Target) -> Result<()>,
+    ) -> Result<Box<Collector<'a>>> {
         let size = input.iter().map(|lines| lines.extent.len).sum();
         let collector = Collector::new(rules, &mut self.buffers, reducers, bounds, size)?;
         let mut target = Target::Pairs(Box::new(collector));
-        let mapped = guarded(|| rules.logic.map(&mut Input::new(input), &mut target, rules.task));
+        map(&mut target)?;
         let Target::Pairs(collector) = target else { unreachable!("logic keeps its target") };
-        Ok((collector, mapped))
+        Ok(collector)
     }
 
-    /// Bounds only balance the parts, so a bad record just ends the sample. The map that meets it will
-    /// report it under its true line number, which a sample does not know.
+    /// Bounds only balance the parts, so whatever cannot be mapped is passed over. The map that meets it
+    /// will report it under its true line number, which a sample does not know.
     fn sample(&mut self, rules: &Rules, input: &[Lines], reducers: u32) -> Result<Bounds> {
         let one_part = Bounds::new();
-        let (collector, _) = self.collect(rules, input, 1, Some(&one_part))?;
+        rules.task.is_sample.set(true);
+        let map = |target: &mut Target| {
+            input.chunks(1).for_each(|piece| drop(rules.logic.map(&Input(piece), target, rules.task)));
+            Ok(())
+        };
+        let collector = self.collect(rules, input, 1, Some(&one_part), map)?;
         let mut spills = Spills::new(rules);
         let runs = spills.write(|out| collector.finish(out))?;
         let longest = limits::BOUNDS / reducers as usize;

@@ -69,6 +69,13 @@ pub(super) fn write_header(key_len: usize, value_len: usize, out: &mut [u8]) -> 
     at
 }
 
+#[inline]
+pub(super) fn append(key: &[u8], value: &[u8], out: &mut Vec<u8>) {
+    let mut header = [0; MAX_HEADER];
+    let len = write_header(key.len(), value.len(), &mut header);
+    [&header[..len], key, value].iter().for_each(|bytes| out.extend_from_slice(bytes));
+}
+
 /// `MASKS[n]` keeps the first `n` of 16 little-endian bytes.
 const MASKS: [u128; 17] = {
     let mut masks = [u128::MAX; 17];
@@ -91,9 +98,16 @@ pub(super) fn first_16(key: &[u8], around: &[u8]) -> u128 {
     if let Some(bytes) = around.get(start..).and_then(<[u8]>::first_chunk) {
         return u128::from_le_bytes(*bytes) & MASKS[len];
     }
-    let mut bytes = [0; 16];
-    bytes[..len].copy_from_slice(&key[..len]);
-    u128::from_le_bytes(bytes)
+    // Loads from both ends, which overlap. Copying to the stack would stall the load that follows.
+    let key = &key[..len];
+    if let (Some(&first), Some(&last)) = (key.first_chunk(), key.last_chunk()) {
+        u128::from(u64::from_le_bytes(first)) | u128::from(u64::from_le_bytes(last)) << (8 * (len - 8))
+    } else if let (Some(&first), Some(&last)) = (key.first_chunk(), key.last_chunk()) {
+        u128::from(u64::from(u32::from_le_bytes(first)) | u64::from(u32::from_le_bytes(last)) << (8 * (len - 4)))
+    } else {
+        let byte = |at: usize| key.get(at).map_or(0, |&byte| u32::from(byte) << (8 * at));
+        u128::from(byte(0) | byte(len / 2) | byte(len.saturating_sub(1)))
+    }
 }
 
 /// A number that sorts as the first `width` bytes of `key` do, for a `width` under 16: those bytes,

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::Fault;
-use super::record::{self, MAX_HEADER};
+use super::record;
 use crate::protocol::Hash;
 use crate::segments::{self, Segment};
 
@@ -27,6 +27,8 @@ pub struct Writer {
     /// Bytes in the file so far.
     written: u64,
     segment_start: u64,
+    /// Where the lines of a record that may yet be skipped begin in `buffer`.
+    held: Option<usize>,
     segments: Vec<Segment>,
     fault: Fault,
 }
@@ -41,6 +43,7 @@ impl Writer {
             hashed: 0,
             written: 0,
             segment_start: 0,
+            held: None,
             segments: Vec::new(),
             fault: Fault::default(),
         }
@@ -54,7 +57,7 @@ impl Writer {
     #[inline(always)]
     pub fn append(&mut self, fill: impl FnOnce(&mut Vec<u8>)) {
         fill(&mut self.buffer);
-        if self.buffer.len() >= self.hashed + CHUNK {
+        if self.buffer.len() >= self.hashed + CHUNK && self.held.is_none() {
             self.write_chunks();
         }
     }
@@ -62,9 +65,17 @@ impl Writer {
     /// Appends a pair as a record of a segment.
     #[inline]
     pub fn record(&mut self, key: &[u8], value: &[u8]) {
-        let mut header = [0; MAX_HEADER];
-        let len = record::write_header(key.len(), value.len(), &mut header);
-        self.append(|buffer| [&header[..len], key, value].iter().for_each(|bytes| buffer.extend_from_slice(bytes)));
+        self.append(|buffer| record::append(key, value, buffer));
+    }
+
+    pub(super) fn hold(&mut self) {
+        self.held = Some(self.buffer.len());
+    }
+
+    /// Passes on what was appended since `hold`, or drops it.
+    pub(super) fn release(&mut self, keep: bool) {
+        let end = self.held.take().filter(|_| !keep).unwrap_or(self.buffer.len());
+        self.append(|buffer| buffer.truncate(end));
     }
 
     /// Fails if an earlier write did.

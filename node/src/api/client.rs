@@ -11,7 +11,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
 use super::protocol::Request;
-use super::{Error, Finding, JobView, Progress, StatusView};
+use super::{Error, Finding, JobView, LogView, Progress, StatusView};
 use crate::blob::transfer::{self, Broken};
 use crate::input::{self, Chunk, Split};
 use crate::limits;
@@ -153,6 +153,16 @@ impl Client {
             Broken::Stream(error) => lost(error).into(),
             _ => anyhow::Error::new(error).context("cannot save a part of the result"),
         })
+    }
+
+    /// Calls `each` with what each attempt printed, in the order of the tasks.
+    pub async fn logs(&mut self, job: JobId, mut each: impl FnMut(LogView) -> io::Result<()>) -> Result<()> {
+        let mut next = self.call(Request::Logs(job)).await?;
+        while let Some(log) = next {
+            each(log)?;
+            next = self.answer().await?;
+        }
+        Ok(())
     }
 
     pub async fn deliver(&mut self, job: JobId) -> Result<()> {

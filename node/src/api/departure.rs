@@ -16,24 +16,25 @@ const LOOK: Duration = Duration::from_millis(50);
 impl Server {
     /// The node stays if its client goes away before all is handed over.
     pub(super) async fn leave(&self, stream: &mut Stream) -> io::Result<()> {
-        let swap =
-            |from, to| self.site.intent.send_if_modified(|now| *now == from && std::mem::replace(now, to) == from);
-        if !swap(Intent::Stay, Intent::Leave) {
+        let swap = |from: &[Intent], to| {
+            self.site.intent.send_if_modified(|now| from.contains(now) && std::mem::replace(now, to) != to)
+        };
+        if !swap(&[Intent::Stay], Intent::Drain) {
             return reply::<()>(stream, Err(Error::Refused("this node is already on its way out".into()))).await;
         }
-        let outcome = self.hand_everything_over(stream).await;
+        let outcome = self.hand_everything_over(stream, || _ = swap(&[Intent::Drain], Intent::Leave)).await;
         let (Ok(Ok(())), Some(member)) = (&outcome, &self.member) else {
-            swap(Intent::Leave, Intent::Stay);
+            swap(&[Intent::Drain, Intent::Leave], Intent::Stay);
             return reply(stream, outcome?).await;
         };
         member.left.cancel();
         reply(stream, Ok(None::<String>)).await
     }
 
-    async fn hand_everything_over(&self, stream: &mut Stream) -> io::Result<Result<(), Error>> {
+    async fn hand_everything_over(&self, stream: &mut Stream, drained: impl Fn()) -> io::Result<Result<(), Error>> {
         let mut told = None;
         loop {
-            match self.keeps_it_here().await {
+            match self.keeps_it_here(&drained).await {
                 Ok(Some(reason)) if told.as_ref() != Some(&reason) => {
                     reply(stream, Ok(Some(&*told.insert(reason)))).await?
                 }
@@ -43,8 +44,8 @@ impl Server {
         }
     }
 
-    /// What the node has yet to hand over.
-    async fn keeps_it_here(&self) -> Result<Option<String>, Error> {
+    /// What the node has yet to hand over. Its vote goes last, once it is `drained` of all else.
+    async fn keeps_it_here(&self, drained: &impl Fn()) -> Result<Option<String>, Error> {
         let (cluster, me) = (&self.member()?.cluster, self.site.me());
         self.catch_up(limits::MAJORITY).await?;
         let view = cluster.view();
@@ -59,7 +60,9 @@ impl Server {
                 Some((job, _)) => Some(format!("job {job}, whose command is attached to this node")),
                 None if !state.has_let_go(me) => Some("the others to copy its data".to_owned()),
                 None => {
-                    (view.votes() || view.has_duty_to_pass_on()).then(|| "another node to take its vote".to_owned())
+                    drained();
+                    let is_free = view.intent == Intent::Leave && !view.votes() && !view.has_duty_to_pass_on();
+                    (!is_free).then(|| "another node to take its vote".to_owned())
                 }
             })
         };

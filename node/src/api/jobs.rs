@@ -9,10 +9,10 @@ use tokio::io::AsyncWriteExt;
 use tokio::time::{sleep, timeout};
 
 use super::server::{reply, while_connected};
-use super::{Error, JobView, Progress, Server};
+use super::{Error, JobView, LogView, Progress, Server};
 use crate::blob::transfer;
 use crate::limits;
-use crate::task::{Command, Job, JobId, Role, Stage, State};
+use crate::task::{Command, Job, JobId, Role, Stage, State, TaskId};
 use crate::wire::Stream;
 
 /// How often a watching client hears of progress. It hears of the end at once.
@@ -25,11 +25,8 @@ pub(super) fn unknown(job: impl std::fmt::Display) -> Error {
 
 /// An error if the job has ended without a result.
 pub(super) fn ended(job: JobId, stage: &Stage) -> Result<(), Error> {
-    match stage {
-        Stage::Failed(cause) => Err(Error::Failed(format!("job {job} failed: {cause}"))),
-        Stage::Cancelled(reason) => Err(Error::Failed(format!("job {job} was cancelled: {reason}"))),
-        Stage::Unfinished | Stage::Done => Ok(()),
-    }
+    let how = if matches!(stage, Stage::Failed(_)) { "failed" } else { "was cancelled" };
+    stage.cause().map_or(Ok(()), |cause| Err(Error::Failed(format!("job {job} {how}: {cause}"))))
 }
 
 impl Server {
@@ -65,7 +62,7 @@ impl Server {
     pub(super) async fn cancel(&self, id: JobId) -> Result<(), Error> {
         self.commit(vec![Command::Cancel { job: id, reason: "at a user's request".into() }]).await?;
         self.with_job(id, |_, job| match job.stage {
-            Stage::Cancelled(_) => Ok(()),
+            Stage::Cancelled(_) | Stage::Abandoned => Ok(()),
             _ => Err(Error::Refused(format!("job {id} has already ended; `mr-node rm {id}` removes it"))),
         })?
     }
@@ -122,6 +119,33 @@ impl Server {
         reply(stream, Ok(len)).await?;
         transfer::send(stream, &file, 0, len).await.map_err(io::Error::other)?;
         stream.flush().await
+    }
+
+    pub(super) async fn logs(&self, stream: &mut Stream, id: JobId) -> io::Result<()> {
+        let list = |state: &State, job: &Job| {
+            let attempts =
+                job.tasks.iter().flat_map(|(task, record)| record.attempts.iter().zip(1..).map(move |one| (task, one)));
+            let view = |task: &TaskId, node, attempt| LogView {
+                task: task.to_string(),
+                attempt,
+                node: state.name(node),
+                text: None,
+            };
+            attempts
+                .filter_map(|(task, (one, number))| Some((one.log?, one.node, view(task, one.node, number))))
+                .collect()
+        };
+        let (logs, blobs): (Vec<_>, _) = match self.with_job(id, list) {
+            Ok(logs) => (logs, &self.site.blobs),
+            Err(error) => return reply::<()>(stream, Err(error)).await,
+        };
+        for (blob, node, mut view) in logs {
+            if blobs.fetch(blob, &[node], &Role::Log.pin(id)).await.is_ok() {
+                view.text = blobs.on_disk(move |store| std::fs::read_to_string(store.path(blob)).ok()).await;
+            }
+            reply(stream, Ok(Some(view))).await?;
+        }
+        reply(stream, Ok(None::<LogView>)).await
     }
 
     /// Brings a part of a job's result here. A holder that has died or lost it soon leaves the state.

@@ -5,10 +5,13 @@ use std::time::Duration;
 use super::view::{NodeView, StatusView, StrangerView};
 use super::{Caller, Error, Member, Server};
 use crate::p2p::{Key, NodeId};
-use crate::task::NodeInfo;
+use crate::task::{Node, NodeInfo};
 
 /// How long `status` waits to catch up, before it tells what this node knows by itself.
 const CATCH_UP: Duration = Duration::from_millis(300);
+
+/// How soon before a node is written off a namesake may have come, and still be taken for its successor.
+const REPLACED: Duration = Duration::from_secs(10);
 
 impl Server {
     pub(super) fn member(&self) -> Result<&Member, Error> {
@@ -24,6 +27,7 @@ impl Server {
     pub(super) fn own_status(&self) -> Result<StatusView, Error> {
         let Member { net, cluster, .. } = self.member()?;
         let (raft, me) = (cluster.status(), &self.site.info);
+        let votes = |id| raft.members.values().any(|member| member.node == id && member.voter);
         let strangers = net.strangers().into_iter().map(|(address, refusal)| StrangerView {
             address,
             reason: refusal.to_string(),
@@ -35,7 +39,7 @@ impl Server {
                 id: id.to_string(),
                 alive,
                 connected: net.is_connected(id),
-                voter: raft.members.values().any(|member| member.node == id && member.voter),
+                voter: votes(id),
                 slots: info.slots,
                 running: info.slots.min(queued as u32),
                 platform: info.platform.clone(),
@@ -43,9 +47,15 @@ impl Server {
             // Without a leader the state is frozen, and only connections tell who is there.
             let is_alive = |id| if raft.leader.is_some() { state.is_alive(id) } else { net.is_connected(id) };
             // A node that left, or that is back under a new identity, is not missing.
-            let is_missed =
-                |info: &NodeInfo| !info.leaving && state.living().all(|(_, node)| node.info.name != info.name);
-            let listed = state.nodes.iter().filter(|(_, node)| node.alive || is_missed(&node.info));
+            let is_replaced = |gone: &Node| {
+                state
+                    .living()
+                    .any(|(_, node)| node.info.name == gone.info.name && gone.since.since(node.since) < REPLACED)
+            };
+            let listed = state
+                .nodes
+                .iter()
+                .filter(|&(&id, node)| node.alive || votes(id) || !node.info.leaving && !is_replaced(node));
             let mut nodes: Vec<_> =
                 listed.map(|(&id, node)| view(id, &node.info, is_alive(id), node.queue.len())).collect();
             nodes.extend((!state.nodes.contains_key(&net.me())).then(|| view(net.me(), me, true, 0)));

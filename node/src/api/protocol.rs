@@ -59,6 +59,8 @@ pub(super) enum Request {
         job: JobId,
         blob: Hash,
     },
+    /// Gives `Some` `LogView` for each attempt that printed something, then `None`.
+    Logs(JobId),
     Deliver(JobId),
     Cancel(JobId),
     Remove(JobId),

@@ -107,6 +107,7 @@ impl Server {
                 (Request::Job(job), _) => reply(stream, self.job(job)).await,
                 (Request::Watch { job, until_parts }, _) => self.watch(stream, job, until_parts).await,
                 (Request::Get { job, blob }, _) => self.get(stream, job, blob).await,
+                (Request::Logs(job), _) => self.logs(stream, job).await,
                 (Request::Deliver(job), _) => reply(stream, self.commit(vec![Command::Deliver { job }]).await).await,
                 (Request::Cancel(job), _) => reply(stream, self.cancel(job).await).await,
                 (Request::Remove(job), _) => reply(stream, self.remove(job).await).await,

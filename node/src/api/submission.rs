@@ -35,7 +35,7 @@ pub(super) struct Submission {
 
 impl Submission {
     pub fn new(server: &Server, job: JobId, spec: &Spec) -> Self {
-        let required = spec.program.blob().into_iter().chain(spec.sample.as_ref().and_then(Split::blob)).collect();
+        let required = spec.blobs().chain(spec.sample.as_ref().and_then(Split::blob)).collect();
         Self {
             server: server.clone(),
             job,
@@ -48,7 +48,7 @@ impl Submission {
 
     pub async fn open(&mut self, spec: Spec) -> Result<(), Error> {
         let (server, job) = (&self.server, self.job);
-        self.check_places(&spec.sample)?;
+        self.check_places(spec.splits().chain(&spec.sample))?;
         let size: usize = spec.params.iter().map(|(name, value)| name.len() + value.len()).sum();
         if size > limits::PARAMS || spec.reducers > mr_job::limits::REDUCERS {
             return Err(Error::Refused("the job's parameters or reducers are past the limits".into()));

@@ -18,6 +18,8 @@ pub struct JobView {
     pub counters: Counters,
     pub waiting: Option<String>,
     pub error: Option<String>,
+    /// How many attempts printed something.
+    pub logs: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub attempts: Option<Vec<AttemptView>>,
 }
@@ -46,6 +48,16 @@ pub struct AttemptView {
     pub start: Time,
     pub end: Option<Time>,
     pub error: Option<String>,
+}
+
+/// What one attempt printed.
+#[derive(Serialize, Deserialize)]
+pub struct LogView {
+    pub task: String,
+    pub attempt: u32,
+    pub node: String,
+    /// `None` if its node is away, or has not kept it.
+    pub text: Option<String>,
 }
 
 /// One step of watching a job.
@@ -93,12 +105,12 @@ pub struct StrangerView {
 impl JobView {
     pub(super) fn new(state: &State, id: JobId, job: &Job) -> Self {
         let count = |phase| Count { total: job.tally(phase).total, done: job.tally(phase).done };
-        let (job_state, error) = match &job.stage {
-            Stage::Unfinished if job.pending.len() == job.tasks.len() => (JobState::Queued, None),
-            Stage::Unfinished => (JobState::Running, None),
-            Stage::Done => (JobState::Done, None),
-            Stage::Failed(cause) => (JobState::Failed, Some(cause.clone())),
-            Stage::Cancelled(reason) => (JobState::Cancelled, Some(reason.clone())),
+        let job_state = match &job.stage {
+            Stage::Unfinished if job.pending.len() == job.tasks.len() => JobState::Queued,
+            Stage::Unfinished => JobState::Running,
+            Stage::Done => JobState::Done,
+            Stage::Failed(_) => JobState::Failed,
+            Stage::Cancelled(_) | Stage::Abandoned => JobState::Cancelled,
         };
         Self {
             id: id.to_string(),
@@ -110,7 +122,8 @@ impl JobView {
             reduces: count(Phase::Reduce),
             counters: job.counters.clone(),
             waiting: waiting(state, id, job),
-            error,
+            error: job.stage.cause().map(str::to_owned),
+            logs: job.logs,
             attempts: None,
         }
     }

@@ -2,9 +2,11 @@
 
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::builder::FalseyValueParser;
 use clap::{Args, Parser, Subcommand, value_parser};
+use encoding_rs::Encoding;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -55,6 +57,8 @@ pub enum Command {
     Jobs,
     /// Show a job's state, tasks and counters, and why it waits or failed
     Job(JobRef),
+    /// Print what a job's tasks printed
+    Logs(JobRef),
     /// Stop a job
     Cancel(JobRef),
     /// Remove a job that has ended, and its result
@@ -126,7 +130,7 @@ pub struct NodeArgs {
     /// Disk for blobs that no job needs [default: 10G, less on a tight disk]
     #[arg(long, env = "MR_CACHE", value_name = "SIZE", value_parser = size)]
     pub cache: Option<u64>,
-    /// Run only built-in jobs, and no executables
+    /// Run only built-in and JavaScript jobs, and no executables
     #[arg(long, env = "MR_NO_EXEC", value_parser = FalseyValueParser::new())]
     pub no_exec: bool,
 }
@@ -143,15 +147,30 @@ pub struct ShareArgs {
 
 #[derive(Args)]
 pub struct JobArgs {
-    /// wordcount, index, grep, sort, or the path of an executable built on mr-job
+    /// wordcount, index, grep, sort, a .js file, or an executable built on mr-job
     #[arg(value_name = "JOB")]
     pub program: PathBuf,
-    /// Files and folders
+    /// Files, folders, quoted globs, `-` for standard input, or job:ID for an earlier result
     #[arg(required = true)]
     pub input: Vec<PathBuf>,
     /// A parameter for the job, such as grep's pattern=REGEX; repeatable
     #[arg(short, long = "param", value_name = "NAME=VALUE", value_parser = parameter)]
     pub params: Vec<(String, String)>,
+    /// Ship a side file or folder, which tasks read by name; repeatable
+    #[arg(long = "file", value_name = "PATH")]
+    pub files: Vec<PathBuf>,
+    /// Read rows under a header, separated by commas, semicolons or tabs
+    #[arg(long)]
+    pub csv: bool,
+    /// What separates the columns: one character, or `tab`
+    #[arg(long, requires = "csv", value_name = "CHAR", value_parser = delimiter)]
+    pub delimiter: Option<u8>,
+    /// Pass over the first lines of each file, such as a title
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub skip_lines: u64,
+    /// The encoding of text that has no byte order mark and is not UTF-8, such as gbk
+    #[arg(long, value_name = "NAME", value_parser = encoding)]
+    pub encoding: Option<&'static Encoding>,
     /// How many parts the result has [default: from the input's size]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(mr_job::limits::REDUCERS)))]
     pub reducers: Option<u32>,
@@ -170,6 +189,12 @@ pub struct JobArgs {
     /// How often a task may fail before the job does
     #[arg(long, value_name = "N", default_value_t = 4, value_parser = value_parser!(u32).range(1..=100))]
     pub max_attempts: u32,
+    /// Fail an attempt that runs longer than this, such as 30s or 5m
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    pub task_timeout: Option<Duration>,
+    /// Tolerate this many records on which `map` fails; they are counted, logged and left out
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub skip_bad_records: u64,
 }
 
 #[derive(Args)]
@@ -201,4 +226,23 @@ fn size(text: &str) -> Result<u64, &'static str> {
 
 fn positive_size(text: &str) -> Result<u64, &'static str> {
     size(text).and_then(|size| if size > 0 { Ok(size) } else { Err("give a size above 0") })
+}
+
+fn delimiter(text: &str) -> Result<u8, &'static str> {
+    match text.as_bytes() {
+        b"tab" | br"\t" => Ok(b'\t'),
+        &[byte] if !b"\"\r\n".contains(&byte) => Ok(byte),
+        _ => Err("give one ASCII character, or `tab`"),
+    }
+}
+
+fn encoding(text: &str) -> Result<&'static Encoding, &'static str> {
+    Encoding::for_label_no_replacement(text.as_bytes())
+        .ok_or("give a name such as gbk, shift_jis, windows-1252 or utf-16le")
+}
+
+/// A bare number is seconds.
+fn time(text: &str) -> Result<Duration, &'static str> {
+    let time = humantime::parse_duration(text).or_else(|_| humantime::parse_duration(&format!("{text}s")));
+    time.ok().filter(|time| !time.is_zero()).ok_or("give a time such as 30s or 5m")
 }

@@ -1,5 +1,7 @@
 //! `wait` and `result`, and following a job to its result.
 
+use std::io::{self, Write};
+
 use anyhow::Result;
 use mr_job::protocol::Hash;
 
@@ -46,4 +48,19 @@ pub async fn result(target: &Target, job: &JobRef, args: OutputArgs) -> Result<(
     let parts = parts_of(&follow(&mut client, id, false).await?)?;
     output.gather(&mut client, id, &parts, None).await?;
     output.publish().await
+}
+
+pub async fn logs(target: &Target, job: &JobRef) -> Result<()> {
+    let (mut client, id) = target.find(job).await?;
+    let (mut all, mut out) = (Vec::new(), io::stdout());
+    client
+        .logs(id, |log| {
+            if !target.json {
+                return report::log(&mut out, &log);
+            }
+            all.push(log);
+            Ok(())
+        })
+        .await?;
+    if target.json { Ok(writeln!(out, "{}", serde_json::to_string_pretty(&all)?)?) } else { Ok(()) }
 }

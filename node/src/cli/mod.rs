@@ -6,9 +6,11 @@ mod jobs;
 mod node;
 mod output;
 mod plan;
+mod program;
 mod progress;
 mod report;
 mod run;
+mod sources;
 mod text;
 
 use std::future::poll_fn;
@@ -27,6 +29,8 @@ use args::{Cli, Command, NodeArgs};
 use text::note;
 
 /// How a command went wrong. What went wrong has been printed.
+#[derive(Debug, thiserror::Error)]
+#[error("{self:?}")]
 pub enum Failure {
     Job,
     Usage,
@@ -40,7 +44,7 @@ struct Interrupted;
 
 pub fn main() -> Result<(), Failure> {
     if std::env::args_os().nth(1).is_some_and(|flag| flag == RUNNER_FLAG) {
-        crate::task::builtin::serve();
+        crate::task::serve_as_runner();
     }
     let cli = parse();
     // A node's own work is light; the cores are for its runners.
@@ -48,7 +52,8 @@ pub fn main() -> Result<(), Failure> {
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build();
     let outcome = runtime.map_err(Into::into).and_then(|runtime| {
         let outcome = runtime.block_on(dispatch(cli));
-        runtime.shutdown_timeout(Duration::from_secs(1));
+        // A thread may still be waiting on standard input.
+        runtime.shutdown_timeout(Duration::from_millis(200));
         outcome
     });
     let Err(error) = outcome else { return Ok(()) };
@@ -56,13 +61,18 @@ pub fn main() -> Result<(), Failure> {
     if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {
         return Ok(());
     }
+    Err(error.downcast().unwrap_or_else(|error| tell(&error)))
+}
+
+/// Prints an error.
+fn tell(error: &anyhow::Error) -> Failure {
     note(format!("mr-node: {error:#}"));
-    Err(match error.downcast_ref() {
+    match error.downcast_ref() {
         Some(api::Error::Failed(_)) => Failure::Job,
         Some(api::Error::Unavailable(_)) => Failure::Unavailable,
         _ if error.is::<Interrupted>() => Failure::Interrupted,
         _ => Failure::Usage,
-    })
+    }
 }
 
 /// Refuses a node's options before a command, where they would have no effect.
@@ -92,6 +102,7 @@ async fn dispatch(Cli { command, node, target }: Cli) -> Result<()> {
             let (mut client, id) = target.find(&job).await?;
             report::job(&client.job(id).await?, target.json)
         }
+        Command::Logs(job) => jobs::logs(&target, &job).await,
         Command::Cancel(job) => {
             let (mut client, id) = target.find(&job).await?;
             client.cancel(id).await

@@ -1,9 +1,9 @@
 //! Gathers a result's parts out of sight, then hands them over whole or not at all.
 
 use std::collections::HashMap;
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -27,19 +27,7 @@ impl Output {
     /// Refuses a folder that is in use.
     pub fn prepare(folder: Option<&Path>) -> Result<Self> {
         let folder = folder.map(vacant).transpose()?;
-        let place = match &folder {
-            Some(folder) => {
-                folder.ancestors().skip(1).find(|above| above.is_dir()).unwrap_or(Path::new("/")).to_owned()
-            }
-            // `/tmp` is often in memory, and a result may be larger than that.
-            None if std::env::var_os("TMPDIR").is_none() && is_writable("/var/tmp") => PathBuf::from("/var/tmp"),
-            None => std::path::absolute(std::env::temp_dir())?,
-        };
-        let scratch = tempfile::Builder::new().prefix(".mr-node-").tempdir_in(&place);
-        let advice = if folder.is_some() { "choose another -o" } else { "set TMPDIR" };
-        let scratch = scratch
-            .map_err(|error| anyhow::anyhow!("cannot write in {}: {}; {advice}", place.display(), error.kind()))?;
-        Ok(Self { folder, scratch, parts: Vec::new() })
+        Ok(Self { scratch: scratch(folder.as_deref())?, folder, parts: Vec::new() })
     }
 
     /// A folder for a machine that works alone to keep its blobs in.
@@ -105,6 +93,20 @@ impl Output {
         }
         Ok(())
     }
+}
+
+/// A hidden folder on the file system that `output` is to be on, or else with the temporary files.
+pub fn scratch(output: Option<&Path>) -> Result<TempDir> {
+    let place = match output {
+        Some(folder) => folder.ancestors().skip(1).find(|above| above.is_dir()).unwrap_or(Path::new("/")).to_owned(),
+        // `/tmp` is often in memory, and a result may be larger than that.
+        None if std::env::var_os("TMPDIR").is_none() && is_writable("/var/tmp") => PathBuf::from("/var/tmp"),
+        None => std::path::absolute(std::env::temp_dir())?,
+    };
+    let made =
+        tempfile::Builder::new().prefix(".mr-node-").permissions(Permissions::from_mode(0o700)).tempdir_in(&place);
+    let advice = if output.is_some() { "choose another -o" } else { "set TMPDIR" };
+    made.map_err(|error| anyhow::anyhow!("cannot write in {}: {}; {advice}", place.display(), error.kind()))
 }
 
 fn is_writable(folder: &str) -> bool {

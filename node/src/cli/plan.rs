@@ -2,68 +2,133 @@
 //!
 //! All that can be checked is checked before a node hears of the job.
 
-use std::path::Path;
-
-use anyhow::{Context, Result, bail, ensure};
-use mr_job::label::Label;
-use mr_job::protocol::{Extent, Lines, Params, VERSION};
+use anyhow::{Context, Result, ensure};
+use mr_job::protocol::{Lines, Params};
 use tokio::sync::mpsc;
 
-use super::args::JobArgs;
+use super::args::{JobArgs, Target};
+use super::program::{Code, side_files};
+use super::sources::Spool;
 use crate::api::Client;
-use crate::input::{self, Batch, Chunk, SplitBy, Splitter};
+use crate::disk::blocking;
+use crate::input::{self, Batch, Chunk, Found, Options, SplitBy, Splitter, Witness};
 use crate::limits;
-use crate::task::builtin::{self, BuiltIn};
 use crate::task::{JobId, Program, Spec};
 
 /// Batches that are read ahead of the one being sent.
 const AHEAD: usize = 2;
 
 pub struct Plan {
-    pub id: JobId,
-    /// Bytes of input.
-    pub size: u64,
     spec: Spec,
-    executable: Option<Chunk>,
+    /// The code and the side files.
+    chunks: Vec<Chunk>,
     sample: Option<Vec<Lines>>,
     splitter: Splitter,
+    /// Bytes of input.
+    pub size: u64,
+    originals: Originals,
+}
+
+/// The input as it was when it was listed.
+pub struct Originals {
+    witnesses: Vec<Witness>,
+    _spool: Spool,
+}
+
+impl Originals {
+    /// Fails if a file has been rewritten since, so that what was read may mix two versions.
+    pub fn confirm(&self) -> Result<()> {
+        self.witnesses.iter().try_for_each(Witness::confirm)
+    }
 }
 
 impl Plan {
-    pub fn new(args: JobArgs, durable: bool) -> Result<Self> {
-        let name = args.program.to_string_lossy().into_owned();
-        let params = Params::from_iter(args.params);
+    pub async fn new(target: &Target, args: JobArgs, durable: bool) -> Result<Self> {
+        let params = Params::from_iter(args.params.clone());
         let params_size: usize = params.iter().map(|(name, value)| name.len() + value.len()).sum();
         ensure!(params_size <= limits::PARAMS, "the parameters are over {} KiB together", limits::PARAMS >> 10);
-        let (program, executable, map_only, sorted) = match BuiltIn::named(&name) {
-            Some(job) => {
-                job.check(&params).map(|()| (Program::BuiltIn, None, job.map_only, job.sorted || args.sorted))?
-            }
-            None => {
-                let (chunk, Label { platform, map_only, .. }) = read_executable(&args.program)?;
-                (Program::Executable { blob: chunk.hash, platform }, Some(chunk), map_only, args.sorted)
-            }
-        };
-        let asks_for_reduce = args.reducers.is_some() || args.sorted;
-        ensure!(!(map_only && asks_for_reduce), "{name} has no reduce, so leave out --reducers and --sorted");
+        let path = args.program.clone();
+        let (code, params) = blocking(move || Code::read(&path, &params).map(|code| (code, params))).await?;
 
-        let files = input::list(&args.input)?;
-        let size = input::size(&files);
-        let reducers = if map_only { 0 } else { args.reducers.unwrap_or(input::default_reducers(size)) };
-        let sample = sorted.then(|| input::sample(&files, reducers)).transpose()?;
-        let by = (args.split_size.map(SplitBy::Size))
-            .or(args.split_lines.map(SplitBy::Lines))
-            .or(args.whole_files.then_some(SplitBy::File))
-            .unwrap_or(SplitBy::default_for(size));
-        let spec = Spec { name, program, params, reducers, sample: None, max_attempts: args.max_attempts, durable };
-        let sample = sample.filter(|_| reducers > 1);
-        Ok(Self { id: JobId::random(), size, spec, executable, sample, splitter: Splitter::new(files, by)? })
+        let name = args.program.display();
+        let asks_for_reduce = args.reducers.is_some() || args.sorted;
+        ensure!(!(code.map_only && asks_for_reduce), "{name} has no reduce, so leave out --reducers and --sorted");
+        let takes_rows = !matches!(code.program, Program::BuiltIn) && !code.whole_files;
+        ensure!(
+            takes_rows || !args.csv,
+            "{name} does not read rows, so leave out --csv; --skip-lines 1 drops a header"
+        );
+        ensure!(
+            !(code.whole_files && args.split_lines.is_some()),
+            "{name} reads whole files, so leave out --split-lines"
+        );
+
+        let mut spool = Spool::default();
+        let found = spool.gather(target, &args.input).await?;
+        blocking(move || Self::lay_out(args, params, code, found, spool, durable)).await
+    }
+
+    fn lay_out(
+        args: JobArgs,
+        params: Params,
+        code: Code,
+        found: Vec<Found>,
+        mut spool: Spool,
+        durable: bool,
+    ) -> Result<Self> {
+        let options =
+            Options { encoding: args.encoding, skip_lines: args.skip_lines, csv: args.csv, delimiter: args.delimiter };
+        let (mut files, mut witnesses) = (Vec::new(), Vec::new());
+        for found in found {
+            let (file, witness) = input::examine(found, options)?;
+            let file = if args.split_lines.is_some() && !input::can_be_cut(&file) { spool.expand(file)? } else { file };
+            files.extend((file.extent.len > 0 || code.whole_files).then_some(file));
+            witnesses.push(witness);
+        }
+        let weight = files.iter().map(input::weight).sum();
+        let reducers = if code.map_only { 0 } else { args.reducers.unwrap_or(input::default_reducers(weight)) };
+        let is_sorted = (code.sorted || args.sorted) && reducers > 1;
+        let sample = is_sorted.then(|| input::sample(&files, reducers, code.whole_files)).transpose()?;
+        let by = match (args.split_lines, args.split_size.unwrap_or(input::default_split_size(weight))) {
+            _ if args.whole_files => SplitBy::File,
+            (Some(lines), _) => SplitBy::Lines(lines),
+            (None, size) if code.whole_files => SplitBy::Files(size),
+            (None, size) => SplitBy::Size(size),
+        };
+        let (side_chunk, side_files) = side_files(&args.files, options)?.unzip();
+        let spec = Spec {
+            name: args.program.to_string_lossy().into_owned(),
+            program: code.program,
+            params,
+            side_files,
+            reducers,
+            sample: None,
+            max_attempts: args.max_attempts,
+            task_timeout: args.task_timeout,
+            bad_records: args.skip_bad_records,
+            durable,
+        };
+        let (chunks, size) = (code.chunk.into_iter().chain(side_chunk).collect(), input::size(&files));
+        Ok(Self {
+            spec,
+            chunks,
+            sample,
+            splitter: Splitter::new(files, by)?,
+            size,
+            originals: Originals { witnesses, _spool: spool },
+        })
     }
 
     /// Opens the job, gives it its splits as they are found, and seals it. `sent` is told of each
-    /// chunk's bytes. With `in_place`, the node reads the user's files and no chunks are made.
-    pub async fn send(self, client: &mut Client, in_place: bool, mut sent: impl FnMut(u64)) -> Result<()> {
-        let Self { id, mut spec, executable, sample, mut splitter, .. } = self;
+    /// chunk's bytes. With `in_place`, the node reads the user's files and no chunks are made of them.
+    pub async fn send(
+        self,
+        id: JobId,
+        client: &mut Client,
+        in_place: bool,
+        mut sent: impl FnMut(u64),
+    ) -> Result<Originals> {
+        let Self { mut spec, chunks, sample, mut splitter, originals, .. } = self;
         let mut sample = sample.map(|lines| Batch::new(vec![lines], in_place)).transpose()?;
         spec.sample = sample.as_mut().and_then(|sample| sample.splits.pop());
 
@@ -71,7 +136,7 @@ impl Plan {
         // The `None` that ends the input is sent too, so a reader that dies cannot pass for the end.
         std::thread::spawn(move || while sender.blocking_send(Batch::next(&mut splitter, in_place)).is_ok() {});
         client.open(id, spec).await?;
-        for chunk in executable.iter().chain(sample.iter().flat_map(|sample| &sample.chunk)) {
+        for chunk in chunks.iter().chain(sample.iter().flat_map(|sample| &sample.chunk)) {
             client.put(chunk).await?;
         }
         let mut first = 0;
@@ -84,29 +149,10 @@ impl Plan {
             client.add(first, splits, false).await?;
             first += count;
         }
-        client.add(first, Vec::new(), true).await
+        if !in_place {
+            originals.confirm()?;
+        }
+        client.add(first, Vec::new(), true).await?;
+        Ok(originals)
     }
-}
-
-/// Reads a job's label, so that a file that is no job is never run.
-fn read_executable(path: &Path) -> Result<(Chunk, Label)> {
-    let name = path.display().to_string();
-    if !path.is_file() {
-        let built_ins = builtin::ALL.map(|job| job.name).join(", ");
-        bail!("there is no job {name}; give one of {built_ins}, or the path of an executable built on mr-job");
-    }
-    let size = path.metadata()?.len();
-    ensure!(size <= limits::EXECUTABLE, "{name} is over {} MiB, too large for a job", limits::EXECUTABLE >> 20);
-    let bytes = std::fs::read(path).with_context(|| format!("cannot read {name}"))?;
-    let label = Label::find(&bytes)
-        .with_context(|| format!("{name} is not built on mr-job; a Rust job's `main` calls `mr_job::run`"))?;
-    ensure!(
-        label.version == VERSION,
-        "{name} speaks protocol {} and mr-node speaks {VERSION}; build it again on mr-job {}",
-        label.version,
-        env!("CARGO_PKG_VERSION"),
-    );
-    let extent = Extent { path: path.to_owned(), offset: 0, len: bytes.len() as u64 };
-    let sources = vec![Lines { extent, file: name, first_line: 1 }];
-    Ok((Chunk { hash: blake3::hash(&bytes).into(), sources }, label))
 }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::text::{counted, duration, plain, table};
-use crate::api::{Error, Finding, JobView, StatusView};
+use crate::api::{Error, Finding, JobView, LogView, StatusView};
 use crate::raft::Time;
 
 /// The most attempts that `job` lists for people. Those that are not simply done come first.
@@ -82,6 +82,12 @@ pub fn findings(findings: &[Finding], json: bool) -> Result<()> {
         0 => Ok(()),
         count => Err(Error::Failed(format!("found {}", counted(count as u64, "problem"))).into()),
     }
+}
+
+pub fn log(out: &mut impl Write, LogView { task, attempt, node, text }: &LogView) -> io::Result<()> {
+    let text = text.as_deref().unwrap_or("[its node is away, or has not kept this]");
+    writeln!(out, "== {task}, attempt {attempt}, on {}", plain(node))?;
+    text.lines().try_for_each(|line| writeln!(out, "{}", line.split('\t').map(plain).collect::<Vec<_>>().join("\t")))
 }
 
 pub fn jobs(jobs: &[JobView], json: bool) -> Result<()> {

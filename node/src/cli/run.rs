@@ -9,10 +9,10 @@ use tokio::time::timeout;
 use super::args::{JobArgs, OutputArgs, ShareArgs, Target};
 use super::jobs::{follow, parts_of};
 use super::output::Output;
-use super::plan::Plan;
+use super::plan::{Originals, Plan};
 use super::progress::Meter;
 use super::text::{counted, duration, note};
-use super::{interruptible, report};
+use super::{interruptible, report, tell};
 use crate::api::{Client, Error, JobView};
 use crate::app::{Alone, Share};
 use crate::blob::Store;
@@ -30,32 +30,46 @@ pub async fn run(target: &Target, job: JobArgs, output: OutputArgs, local: bool,
         "--json needs -o, to keep the report apart from the result"
     );
     let start = Instant::now();
-    let plan = Plan::new(job, false)?;
-    let (id, mut opened) = (plan.id, false);
+    let (id, mut opened, mut logs) = (JobId::random(), false, Vec::new());
     let work = async {
         let mut output = Output::prepare(output.folder.as_deref())?;
+        let plan = Plan::new(target, job, false).await?;
         let view = match choose(target, local).await? {
             Ok(mut client) => {
                 opened = true;
-                send(plan, &mut client, false).await?;
+                send(plan, id, &mut client, false).await?;
                 target.remember(id);
                 note(format!("Running job {id} on the cluster."));
-                collect(&mut client, id, &mut output, None, target.json).await?
+                let view = collect(&mut client, id, &mut output, None, target.json).await?;
+                logs.extend(
+                    format!("Its tasks printed something; see `mr-node logs {id}`.\n")
+                        .bytes()
+                        .filter(|_| view.logs > 0),
+                );
+                view
             }
             Err(reason) => {
                 let share = Share { name: None, slots: share.slots, memory: share.memory, exec: true };
                 let alone = Alone::start(share, &output.workspace())?;
                 let mut client = alone.connect().await?;
-                send(plan, &mut client, true).await?;
-                note(format!("Running on this machine alone{reason}."));
-                collect(&mut client, id, &mut output, Some(alone.store()), target.json).await?
+                let outcome = async {
+                    let originals = send(plan, id, &mut client, true).await?;
+                    note(format!("Running on this machine alone{reason}."));
+                    let outcome = collect(&mut client, id, &mut output, Some(alone.store()), target.json).await;
+                    originals.confirm().and(outcome)
+                };
+                let outcome = outcome.await;
+                logs = last_logs(&alone, id).await.unwrap_or_default();
+                outcome?
             }
         };
         opened = false;
         output.publish().await?;
         Ok(view)
     };
-    let outcome = interruptible(work).await;
+    // The cause of a failure comes before the logs.
+    let outcome = interruptible(work).await.map_err(|error| if logs.is_empty() { error } else { tell(&error).into() });
+    let _ = io::stderr().write_all(&logs);
     if opened {
         withdraw(target, id).await;
     }
@@ -84,9 +98,28 @@ async fn choose(target: &Target, local: bool) -> Result<Result<Client, &'static 
     Ok(ready.map(|()| client).map_err(|_| ", since its node's cluster has no majority"))
 }
 
-async fn send(plan: Plan, client: &mut Client, in_place: bool) -> Result<()> {
+/// What each task's last attempt printed, up to a limit. No node will be there to ask afterwards.
+async fn last_logs(alone: &Alone, id: JobId) -> Result<Vec<u8>> {
+    let (mut text, mut last) = (Vec::new(), (String::new(), 0));
+    let mut client = alone.connect().await?;
+    let shown = client.logs(id, |log| {
+        if log.task == last.0 {
+            text.truncate(last.1);
+        }
+        if text.len() > limits::LOG {
+            writeln!(text, "== More is not shown; on a node, `mr-node logs` has it all")?;
+            return Err(io::ErrorKind::WriteZero.into());
+        }
+        last = (log.task.clone(), text.len());
+        report::log(&mut text, &log)
+    });
+    let _cut_short = shown.await;
+    Ok(text)
+}
+
+async fn send(plan: Plan, id: JobId, client: &mut Client, in_place: bool) -> Result<Originals> {
     let meter = Meter::for_input(plan.size);
-    plan.send(client, in_place, |bytes| meter.sent(bytes)).await
+    plan.send(id, client, in_place, |bytes| meter.sent(bytes)).await
 }
 
 /// Fetches the whole result, and only then lets the job end: a part that is lost until then is made again.
@@ -117,14 +150,14 @@ async fn withdraw(target: &Target, id: JobId) {
 }
 
 pub async fn submit(target: &Target, job: JobArgs) -> Result<()> {
-    let plan = Plan::new(job, true)?;
-    let (id, mut client) = (plan.id, target.connect().await?);
+    let plan = interruptible(Plan::new(target, job, true)).await?;
+    let (id, mut client) = (JobId::random(), target.connect().await?);
     let work = async {
         let mut meter = Meter::for_input(plan.size);
-        match plan.send(&mut client, false, |bytes| meter.sent(bytes)).await {
+        match plan.send(id, &mut client, false, |bytes| meter.sent(bytes)).await {
             // A job that fails before it is all sent has still been submitted, and `job` tells why.
             Err(error) if matches!(error.downcast_ref(), Some(Error::Failed(_))) => {}
-            outcome => outcome?,
+            outcome => drop(outcome?),
         }
         client.secure(|reason| meter.wait(Some(reason))).await
     };

@@ -149,7 +149,7 @@ impl Membership {
         let since = |&id: &RaftId| (id, self.absent_since.get(&id).map_or(now, |&since| since.min(now)));
         self.absent_since = absent.map(since).collect();
         let away = |id: &RaftId| match present.get(id) {
-            Some((_, Intent::Stay)) => None,
+            Some((_, Intent::Stay | Intent::Drain)) => None,
             Some((_, Intent::Stop)) => Some(SWAP),
             Some((_, Intent::Leave)) => Some(LEAVING),
             // A node that is back under another id will never return under this one.

@@ -10,7 +10,8 @@ mod simulator;
 mod tests;
 
 use std::convert::Infallible;
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -24,7 +25,7 @@ use crate::p2p::{Net, NodeId};
 use crate::raft::{ClusterId, Log, RaftId, Replica, Status, Time};
 use crate::task::{Intent, State};
 use crate::wire;
-use membership::{Action, Charter, Membership, Place, View};
+use membership::{Action, Card, Charter, Membership, Place, View};
 
 /// How often membership is looked over when nothing is heard, and when a change is in the air.
 const TICK: Duration = Duration::from_millis(100);
@@ -41,6 +42,12 @@ struct Stored {
     place: Place,
     node: NodeId,
     log: Fingerprint,
+    /// When the seal beside this file last changed, as it does when a backup is copied over the folder.
+    sealed: (i64, i64),
+}
+
+fn seal_of(file: &Path) -> std::io::Result<(i64, i64)> {
+    file.with_extension("seal").metadata().map(|seal| (seal.ctime(), seal.ctime_nsec()))
 }
 
 pub struct Cluster {
@@ -73,7 +80,7 @@ impl Cluster {
     }
 
     pub fn status(&self) -> Status {
-        self.replica.status()
+        self.view().status
     }
 
     /// Returns once this node is in a cluster that has all the jobs that it knows of.
@@ -91,8 +98,12 @@ impl Cluster {
 
     /// What this node can see of its cluster and its peers.
     pub fn view(&self) -> View {
-        let (place, intent) = (*self.place.borrow(), *self.intent.borrow());
-        View { me: self.net.me(), place, intent, status: self.replica.status(), peers: self.net.cards() }
+        let (me, place, peers) = (self.net.me(), *self.place.borrow(), self.net.cards::<Card>());
+        let intent = Some(*self.intent.borrow()).filter(|&intent| intent != Intent::Drain).unwrap_or_default();
+        let mut status = self.replica.status();
+        // A leader goes on sending heartbeats after it has lost its majority. Only its card tells.
+        status.leader.take_if(|leader| *leader != me && !peers.get(leader).is_some_and(|card| card.can_commit));
+        View { me, place, intent, status, peers }
     }
 
     /// Keeps this node in the right cluster. It ends only if the disk fails.
@@ -101,17 +112,21 @@ impl Cluster {
         let stored: Option<Stored> = stored.with_context(|| format!("cannot read {}", self.file.display()))?;
         let log_of = |place: &Place| disk::fingerprint(&self.replica.file(place.seat())).ok();
         let mut place = match stored {
-            Some(Stored { place, node, log }) if node == self.net.me() && log_of(&place) == Some(log) => place,
-            _ => self.until_move().await?,
+            Some(Stored { place, node, log, sealed })
+                if node == self.net.me() && log_of(&place) == Some(log) && seal_of(&self.file).ok() == Some(sealed) =>
+            {
+                place
+            }
+            _ => self.store(self.until_move().await).await?,
         };
         loop {
             self.replica.take_seat(place.seat(), place.founder).await?;
             self.place.send_replace(Some(place));
-            place = tokio::select! {
-                next = self.until_move() => next?,
+            let next = tokio::select! { next = self.until_move() => next,
                 Err(error) = self.hand_over(place) => return Err(error),
                 error = self.replica.failure() => return Err(error),
             };
+            place = self.store(next).await?;
         }
     }
 
@@ -129,8 +144,8 @@ impl Cluster {
         Ok(())
     }
 
-    /// Tends the members until this node should move, then stores its new place and returns it.
-    async fn until_move(&self) -> Result<Place> {
+    /// Tends the members until this node should move, and returns where to.
+    async fn until_move(&self) -> Place {
         let charter = |recoveries| Charter { recoveries, founded: Time::now(), id: ClusterId(rand::random()) };
         let (charter, founder) = tokio::select! {
             joined = self.tend() => joined.map_or_else(|| (charter(0), true), |joined| (joined, false)),
@@ -139,12 +154,20 @@ impl Cluster {
             }
         };
         tracing::info!("{} cluster {}", if founder { "founding" } else { "joining" }, charter.id);
+        Place { charter, id: RaftId(rand::random()), founder }
+    }
+
+    async fn store(&self, place: Place) -> Result<Place> {
         self.handed_over.send_replace(false);
-        let (place, node) = (Place { charter, id: RaftId(rand::random()), founder }, self.net.me());
+        let node = self.net.me();
         let (file, log) = (self.file.clone(), self.replica.file(place.seat()));
         let stored = disk::blocking(move || {
             disk::replace(&log, &[])?;
-            disk::replace(&file, &wire::encode(&Stored { place, node, log: disk::fingerprint(&log)? }))
+            disk::replace(&file.with_extension("seal"), &[])?;
+            disk::replace(
+                &file,
+                &wire::encode(&Stored { place, node, log: disk::fingerprint(&log)?, sealed: seal_of(&file)? }),
+            )
         });
         stored.await.with_context(|| format!("cannot write {}", self.file.display()))?;
         Ok(place)

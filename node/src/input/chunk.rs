@@ -19,9 +19,9 @@ impl Chunk {
     pub fn pack(splits: Vec<Vec<Lines>>) -> Result<(Self, Vec<Split>)> {
         let chunk = Self::of(splits.concat())?;
         let mut end = 0;
-        let mut piece = |Lines { extent, file, first_line }| {
+        let mut piece = |Lines { extent, file, first_line, form }| {
             end += extent.len;
-            Piece { file, first_line, offset: end - extent.len, len: extent.len }
+            Piece { file, first_line, form, offset: end - extent.len, len: extent.len }
         };
         let split =
             |lines: Vec<Lines>| Split::Chunk { blob: chunk.hash, pieces: lines.into_iter().map(&mut piece).collect() };
@@ -29,8 +29,12 @@ impl Chunk {
         Ok((chunk, splits))
     }
 
-    /// Reads and hashes the bytes.
-    pub fn of(lines: Vec<Lines>) -> Result<Self> {
+    /// A chunk that holds one split.
+    pub fn of_one(lines: Vec<Lines>) -> Result<(Self, Split)> {
+        Self::pack(vec![lines]).map(|(chunk, mut splits)| (chunk, splits.remove(0)))
+    }
+
+    fn of(lines: Vec<Lines>) -> Result<Self> {
         let mut sources = Vec::<Lines>::new();
         for next in lines {
             match sources.last_mut().map(|last| &mut last.extent) {

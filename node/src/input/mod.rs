@@ -4,21 +4,27 @@
 //! in order. Everything here waits on the disk.
 
 mod chunk;
+mod examine;
 mod files;
+mod header;
 mod sample;
 mod scanner;
 mod splitter;
 #[cfg(test)]
 mod tests;
+mod witness;
 
 use anyhow::Result;
 use mr_job::protocol::{Hash, Lines};
+use mr_job::reading::Form;
 use serde::{Deserialize, Serialize};
 
 pub use chunk::Chunk;
-pub use files::list;
+pub use examine::{Options, can_be_cut, examine};
+pub use files::{Found, find};
 pub use sample::sample;
 pub use splitter::Splitter;
+pub use witness::Witness;
 
 /// Bytes of input in one batch, below which splits share a chunk.
 const BATCH: u64 = 256 << 10;
@@ -30,17 +36,17 @@ const BATCH_PIECES: usize = 2_000;
 pub enum SplitBy {
     /// About this many bytes, of one file or several.
     Size(u64),
-    /// This many lines of one file.
+    /// About this many bytes of whole files.
+    Files(u64),
+    /// This many lines or rows of one file.
     Lines(u64),
     File,
 }
 
-impl SplitBy {
-    /// About 16 splits, so that slots finish together; large enough that combining pays, and small
-    /// enough that a retry is cheap.
-    pub fn default_for(size: u64) -> Self {
-        Self::Size((size / 16).next_power_of_two().clamp(256 << 10, (64 << 20).max(size / 100_000)))
-    }
+/// About 16 splits, so that slots finish together; large enough that combining pays, and small enough
+/// that a retry is cheap.
+pub fn default_split_size(size: u64) -> u64 {
+    (size / 16).next_power_of_two().clamp(256 << 10, (64 << 20).max(size / 100_000))
 }
 
 /// One reducer for each 16 MiB up to 16 of them, and from there one for each 64 MiB.
@@ -50,6 +56,11 @@ pub fn default_reducers(size: u64) -> u32 {
 
 pub fn size(lines: &[Lines]) -> u64 {
     lines.iter().map(|lines| lines.extent.len).sum()
+}
+
+/// About how many bytes of text a file holds, going by how well text usually compresses.
+pub fn weight(file: &Lines) -> u64 {
+    file.extent.len * if file.form.compression.is_some() { 4 } else { 1 }
 }
 
 /// One map task's input.
@@ -70,6 +81,8 @@ pub struct Piece {
     pub first_line: u64,
     pub offset: u64,
     pub len: u64,
+    #[serde(default, skip_serializing_if = "Form::is_plain")]
+    pub form: Form,
 }
 
 impl Split {

@@ -1,88 +1,115 @@
-//! Cuts files into splits: small files are packed together, and large ones cut at line ends.
+//! Cuts files into splits: small files are packed together, and large ones cut between records.
 
 use std::collections::VecDeque;
 
 use anyhow::{Result, ensure};
-use mr_job::protocol::Lines;
+use mr_job::protocol::{Extent, Lines};
+use mr_job::reading::Rows;
 
-use super::SplitBy;
 use super::scanner::Scanner;
+use super::{SplitBy, can_be_cut, weight};
 use crate::limits;
-
-/// Bytes read at a time.
-const BUFFER: usize = 128 << 10;
 
 /// Each split's lines, found as they are asked for, so that mapping overlaps reading.
 pub struct Splitter {
     files: VecDeque<Lines>,
     by: SplitBy,
-    /// The file that is being cut.
-    scanner: Option<Scanner>,
+    /// What is at the start of the first file, if that is the rest of one that is being cut.
+    cutter: Option<Cutter>,
     count: usize,
+}
+
+enum Cutter {
+    Lines(Scanner),
+    Rows(Box<Rows>),
+}
+
+impl Cutter {
+    fn open(file: &Lines) -> Result<Self> {
+        Ok(match &file.form.csv {
+            Some(csv) => Self::Rows(Box::new(Rows::open(file, csv.delimiter)?)),
+            None => Self::Lines(Scanner::open(file, 128 << 10)?),
+        })
+    }
+
+    /// The bytes passed so far, and the number of the next line.
+    fn position(&self) -> (u64, u64) {
+        match self {
+            Self::Lines(scanner) => (scanner.offset, scanner.line),
+            Self::Rows(rows) => (rows.offset, rows.line),
+        }
+    }
+
+    /// Passes whole records until they make up at least `bytes`, and at least `records`.
+    fn advance(&mut self, bytes: u64, mut records: u64) -> Result<()> {
+        match self {
+            Self::Lines(scanner) => {
+                scanner.skip_bytes(bytes - 1)?;
+                while records > 0 && scanner.skip_line()? {
+                    records -= 1;
+                }
+            }
+            Self::Rows(rows) => {
+                let end = rows.offset + bytes;
+                while (rows.offset < end || records > 0) && rows.next_row()?.is_some() {
+                    records = records.saturating_sub(1);
+                }
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Splitter {
     /// Refuses at once what would plainly make too many tasks.
     pub fn new(files: Vec<Lines>, by: SplitBy) -> Result<Self> {
-        if by == SplitBy::File {
+        if matches!(by, SplitBy::File | SplitBy::Lines(_)) {
             check_count(files.len())?;
         }
-        Ok(Self { files: files.into(), by, scanner: None, count: 0 })
+        Ok(Self { files: files.into(), by, cutter: None, count: 0 })
     }
 
     /// The next split, which is never empty.
     pub fn next_split(&mut self) -> Result<Option<Vec<Lines>>> {
-        let split = match self.by {
-            SplitBy::File => Vec::from_iter(self.files.pop_front()),
-            SplitBy::Size(size) => self.by_size(size)?,
-            SplitBy::Lines(lines) => self.by_lines(lines)?,
-        };
-        self.count += usize::from(!split.is_empty());
+        let Some(first) = self.files.pop_front() else { return Ok(None) };
+        self.count += 1;
         check_count(self.count)?;
-        Ok(Some(split).filter(|split| !split.is_empty()))
+        Ok(Some(match self.by {
+            SplitBy::Lines(lines) if can_be_cut(&first) => vec![self.cut(first, 1, lines)?],
+            SplitBy::Size(size) if can_be_cut(&first) && first.extent.len > size => {
+                // Even shares, so that the last is not a sliver.
+                let share = first.extent.len.div_ceil(first.extent.len.div_ceil(size));
+                vec![self.cut(first, share, 1)?]
+            }
+            SplitBy::Size(size) | SplitBy::Files(size) => self.pack(first, size),
+            SplitBy::Lines(_) | SplitBy::File => vec![first],
+        }))
     }
 
-    fn scan(&mut self) -> Result<Option<Scanner>> {
-        let next_file = || self.files.pop_front().map(|file| Scanner::open(file, BUFFER));
-        self.scanner.take().map(Ok).or_else(next_file).transpose()
-    }
-
-    fn by_size(&mut self, size: u64) -> Result<Vec<Lines>> {
-        let (mut split, mut room) = (Vec::new(), size);
-        while self.scanner.is_none()
-            && split.len() < limits::FILES_PER_SPLIT
-            && let Some(file) = self.files.pop_front_if(|file| file.extent.len <= room)
+    fn pack(&mut self, first: Lines, size: u64) -> Vec<Lines> {
+        let (mut room, mut split) = (size.saturating_sub(weight(&first)), vec![first]);
+        self.cutter = None;
+        while split.len() < limits::FILES_PER_SPLIT
+            && let Some(file) = self.files.pop_front_if(|file| weight(file) <= room)
         {
-            room -= file.extent.len;
+            room -= weight(&file);
             split.push(file);
         }
-        if split.is_empty()
-            && let Some(mut scanner) = self.scan()?
-        {
-            // Even shares, so that the last is not a sliver.
-            let shares = scanner.uncut().div_ceil(size);
-            if shares == 1 {
-                return Ok(vec![scanner.into_rest()]);
-            }
-            scanner.skip_bytes(scanner.uncut().div_ceil(shares) - 1)?;
-            scanner.skip_line()?;
-            split.push(self.cut(scanner));
-        }
-        Ok(split)
+        split
     }
 
-    fn by_lines(&mut self, lines: u64) -> Result<Vec<Lines>> {
-        let Some(mut scanner) = self.scan()? else { return Ok(Vec::new()) };
-        while scanner.lines < lines && !scanner.at_end() {
-            scanner.skip_line()?;
+    fn cut(&mut self, file: Lines, bytes: u64, records: u64) -> Result<Lines> {
+        let mut cutter = self.cutter.take().map_or_else(|| Cutter::open(&file), Ok)?;
+        let (start, _) = cutter.position();
+        cutter.advance(bytes, records)?;
+        let ((end, first_line), &Extent { offset, len, .. }) = (cutter.position(), &file.extent);
+        let passed = end - start;
+        if passed < len {
+            let extent = Extent { offset: offset + passed, len: len - passed, path: file.extent.path.clone() };
+            self.files.push_front(Lines { extent, first_line, file: file.file.clone(), form: file.form.clone() });
+            self.cutter = Some(cutter);
         }
-        Ok(vec![self.cut(scanner)])
-    }
-
-    fn cut(&mut self, mut scanner: Scanner) -> Lines {
-        let lines = scanner.cut();
-        self.scanner = Some(scanner).filter(|scanner| !scanner.at_end());
-        lines
+        Ok(Lines { extent: Extent { len: passed, ..file.extent }, ..file })
     }
 }
 

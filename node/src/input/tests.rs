@@ -25,7 +25,8 @@ fn write(folder: &Path, texts: &[String]) -> (Vec<Lines>, Vec<Record>) {
         fs::write(&path, text).unwrap();
         expected.extend(records(path.to_str().unwrap(), 1, text.strip_prefix('\u{FEFF}').unwrap_or(text)));
     }
-    (list(&[folder.to_owned()]).unwrap(), expected)
+    let files = find(folder).unwrap().into_iter().map(|found| examine(found, Options::default()).unwrap().0);
+    (files.filter(|file| file.extent.len > 0).collect(), expected)
 }
 
 fn splits(files: &[Lines], by: SplitBy) -> Vec<Vec<Lines>> {
@@ -49,7 +50,7 @@ proptest! {
             }
         }
         let is_a_line = |(file, _, text): Record| expected.iter().any(|line| line.0 == file && line.2 == text);
-        prop_assert!(sample(&files, 2).unwrap().iter().flat_map(read).all(is_a_line));
+        prop_assert!(sample(&files, 2, false).unwrap().iter().flat_map(read).all(is_a_line));
     }
 }
 
@@ -66,6 +67,6 @@ fn a_crlf_across_two_reads_counts_once() {
 fn small_files_share_a_split() {
     let folder = tempfile::tempdir().unwrap();
     let (files, _) = write(folder.path(), &vec!["a\n".to_owned(); 2500]);
-    let lens: Vec<_> = splits(&files, SplitBy::default_for(size(&files))).iter().map(Vec::len).collect();
+    let lens: Vec<_> = splits(&files, SplitBy::Size(default_split_size(size(&files)))).iter().map(Vec::len).collect();
     assert_eq!(lens, [2000, 500]);
 }

@@ -3,12 +3,12 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
-use mr_job::protocol::{Bounds, Extent, Hash, Identity, Lines, Order, Product, Work};
+use mr_job::protocol::{Bounds, Extent, Hash, Lines, Order, Product, Setting, Work};
 use tokio::time::sleep;
 
-use super::runner::Pool;
+use super::runner::{Pool, Printed};
 use super::state::Outcome;
-use super::{AttemptId, Phase, Role, Site, State, TaskId};
+use super::{AttemptId, Phase, Program, Role, Site, Spec, State, TaskId};
 use crate::blob::{Gathered, Unfetched};
 use crate::input::{Piece, Split};
 use crate::limits;
@@ -18,9 +18,7 @@ const RETRY: Duration = Duration::from_millis(100);
 
 /// What the state says about an attempt, read at one moment.
 struct Brief {
-    identity: Identity,
-    executable: Option<Hash>,
-    reducers: u32,
+    spec: Spec,
     bounds: Option<Bounds>,
     split: Option<Split>,
     /// Whole blobs that it needs, and who holds each.
@@ -35,7 +33,7 @@ impl Brief {
     /// `None` if no living node holds something that it needs.
     fn read(state: &State, site: &Site, id: AttemptId) -> Option<Self> {
         let (job, me, TaskId(phase, _)) = (state.jobs.get(&id.job)?, site.me(), id.task);
-        let spec = &job.spec;
+
         let input = |blob| {
             let holders: Vec<_> = state.living_holders(job, Role::Input, blob).collect();
             (!holders.is_empty()).then_some((blob, holders))
@@ -44,15 +42,7 @@ impl Brief {
             |blob| Some((blob, state.living_holders(job, Role::Work, blob).max_by_key(|&node| node == me)?));
         let maps = (phase == Phase::Reduce).then(|| job.outputs(Phase::Map).flatten());
         Some(Self {
-            identity: Identity {
-                job: spec.name.clone(),
-                task: id.task.to_string(),
-                attempt: id.number,
-                node: site.info.name.clone(),
-                params: spec.params.clone(),
-            },
-            executable: spec.program.blob(),
-            reducers: spec.reducers,
+            spec: job.spec.clone(),
             bounds: job.bounds().filter(|_| phase == Phase::Map).cloned(),
             split: job.split(id.task).cloned(),
             inputs: job.inputs(id.task).map(input).collect::<Option<_>>()?,
@@ -70,15 +60,16 @@ impl Brief {
     }
 }
 
-pub(super) async fn run(site: &Site, pool: &Pool, id: AttemptId) -> Outcome {
-    let (start, mut failing_since) = (Instant::now(), None);
+/// Returns how it went, and the blob that holds what it printed.
+pub(super) async fn run(site: &Site, pool: &Pool, id: AttemptId) -> (Outcome, Option<Hash>) {
+    let (start, mut failing_since, mut printed) = (Instant::now(), None, Printed::default());
     // A holder that has died or lost its copy soon leaves the state, so a failed fetch is just repeated.
     let made = loop {
         let Some(brief) = site.log.read(|state| Brief::read(state, site, id)) else {
-            return Outcome::Starved;
+            return (Outcome::Starved, None);
         };
         match brief.fetch(site, id).await {
-            Ok(gathered) => break execute(site, pool, id, brief, &gathered).await,
+            Ok(gathered) => break execute(site, pool, id, brief, &gathered, &mut printed).await,
             Err(error @ Unfetched::Disk(_)) => break Err(error.into()),
             Err(Unfetched::Holder(holder, error))
                 if failing_since.get_or_insert_with(Instant::now).elapsed() > limits::FETCH =>
@@ -91,29 +82,63 @@ pub(super) async fn run(site: &Site, pool: &Pool, id: AttemptId) -> Outcome {
             Err(_) => sleep(RETRY).await,
         }
     };
-    match made {
+    let outcome = match made {
         Ok(product) => Outcome::Done(product, start.elapsed().as_micros() as u64),
         Err(error) => {
             let mut error = format!("{error:#}");
             error.truncate(error.floor_char_boundary(limits::ERROR));
             Outcome::Failed(error)
         }
-    }
+    };
+    (outcome, keep_log(site, id, printed.into_text()).await)
 }
 
-async fn execute(site: &Site, pool: &Pool, id: AttemptId, brief: Brief, gathered: &Gathered) -> Result<Product> {
-    let Brief { identity, executable, reducers, bounds, split, role, flush, .. } = brief;
-    let store = &site.blobs.store;
-    let input = split.map_or(Ok(Vec::new()), |split| lines(site, split))?;
+/// A task does not fail for the lack of its log.
+async fn keep_log(site: &Site, id: AttemptId, text: String) -> Option<Hash> {
+    let blob = (!text.is_empty()).then(|| blake3::hash(text.as_bytes()).into())?;
+    let stored = site.blobs.on_disk(move |store| {
+        let draft = store.draft();
+        std::fs::write(&draft, text).and_then(|()| store.insert(draft, blob, &Role::Log.pin(id.job)))
+    });
+    stored.await.ok().map(|()| blob)
+}
+
+async fn execute(
+    site: &Site,
+    pool: &Pool,
+    id: AttemptId,
+    brief: Brief,
+    gathered: &Gathered,
+    printed: &mut Printed,
+) -> Result<Product> {
+    let Brief { spec, bounds, split, role, flush, .. } = brief;
+    let (store, executable, reducers) = (&site.blobs.store, spec.executable(), spec.reducers);
+    let lines = |split: Option<Split>| split.map_or(Ok(Vec::new()), |split| lines(site, split));
+    let script = if let Program::Script(source) = spec.program { Some(source) } else { None };
+    let setting = Setting {
+        job: spec.name,
+        script: lines(script)?.pop(),
+        task: id.task.to_string(),
+        attempt: id.number,
+        node: site.info.name.clone(),
+        params: spec.params,
+        files: lines(spec.side_files)?,
+        bad_records: spec.bad_records,
+    };
+    let input = lines(split)?;
+    let place = input.first().map(|first| format!("from {}:{} on", first.file, first.first_line));
     let work = match id.task.0 {
         Phase::Sample => Work::Sample { input, reducers },
         Phase::Map => Work::Map { input, reducers, bounds },
         Phase::Reduce => Work::Reduce { segments: gathered.segments.clone() },
     };
     let output = store.draft();
-    let order = Order { identity, work, memory: engine_memory(site), output: output.to_owned() };
+    let order = Order { setting, work, memory: engine_memory(site), output: output.to_owned() };
     anyhow::ensure!(executable.is_none() || site.info.exec, "this node was started with --no-exec");
-    let product = pool.run(executable.map(|blob| store.path(blob)), &order).await?;
+    let report = pool.run(executable.map(|blob| store.path(blob)), &order, spec.task_timeout, printed).await;
+    // A runner that was lost cannot say where it was, but its split says roughly.
+    let report = report.map_err(|error| place.into_iter().fold(error, anyhow::Error::context))?;
+    let product = report.map_err(|error| anyhow!(error))?;
     if let Some(blob) = product.blob {
         let pin = role.pin(id.job);
         let stored = site.blobs.on_disk(move |store| {
@@ -130,7 +155,8 @@ fn lines(site: &Site, split: Split) -> Result<Vec<Lines>> {
         Split::InPlace(lines) => site.net.is_none().then_some(lines).context("a node reads no paths that it is sent"),
         Split::Chunk { blob, pieces } => {
             let path = site.blobs.store.path(blob);
-            let in_chunk = |Piece { file, first_line, offset, len }| Lines {
+            let in_chunk = |Piece { file, first_line, offset, len, form }| Lines {
+                form,
                 extent: Extent { path: path.clone(), offset, len },
                 file,
                 first_line,

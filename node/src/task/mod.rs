@@ -10,6 +10,7 @@ mod ids;
 mod keeper;
 mod runner;
 mod scheduler;
+pub mod script;
 mod spec;
 mod state;
 #[cfg(test)]
@@ -19,11 +20,12 @@ mod worker;
 
 use std::convert::Infallible;
 
+use anyhow::Context;
 use tokio::sync::watch;
 
 pub use ids::{AttemptId, JobId, Nonce, Phase, TaskId};
 pub use spec::{Intent, NodeInfo, Program, Spec};
-pub use state::{AttemptState, Command, Job, Role, Stage, State};
+pub use state::{AttemptState, Command, Job, Node, Role, Stage, State};
 pub use waiting::waiting;
 #[cfg(test)]
 pub use {
@@ -58,4 +60,14 @@ impl Site {
     pub async fn work(&self) -> Infallible {
         tokio::join!(coordinator::run(self), worker::run(self), keeper::run(self)).0
     }
+}
+
+/// Turns this process into a runner of built-in and JavaScript jobs.
+pub fn serve_as_runner() -> ! {
+    mr_job::runner::serve(|engine, mut order| match order.setting.script.take() {
+        Some(source) => script::run(engine, order, &source),
+        None => {
+            (builtin::BuiltIn::named(&order.setting.job).context("there is no such built-in job")?.run)(engine, order)
+        }
+    })
 }

@@ -1,5 +1,7 @@
 //! Runner processes, which keep job code out of the node. Dropping one kills its process group.
 
+use std::borrow::Cow;
+use std::convert::Infallible;
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::os::fd::OwnedFd;
@@ -8,23 +10,68 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
-use mr_job::protocol::{Order, Product, RUNNER_FLAG, Report};
+use anyhow::{Context, Result, bail};
+use mr_job::protocol::{Order, RUNNER_FLAG, Report};
 use rustix::process::{Pid, Signal, kill_process_group};
-use tokio::io::{AsyncReadExt, BufReader};
+use tokio::io::BufReader;
 use tokio::net::UnixStream;
 use tokio::net::unix::pipe;
 use tokio::process::{Child, Command};
 use tokio::time::{sleep, timeout};
-use tokio_util::task::AbortOnDropHandle;
 
 use crate::{limits, wire};
 
-/// Bytes at the end of a runner's output that are kept, to explain a crash.
+/// Bytes at the end of a runner's output that explain a crash.
 const TAIL: usize = limits::ERROR / 2;
 
 /// How long a dying runner is waited for.
 const GRACE: Duration = Duration::from_secs(1);
+
+/// The end of what an attempt printed.
+#[derive(Default)]
+pub(super) struct Printed {
+    bytes: Vec<u8>,
+    dropped: usize,
+}
+
+impl Printed {
+    /// Takes what the pipe holds now, and returns whether it is still open.
+    fn take_from(&mut self, pipe: &pipe::Receiver) -> bool {
+        let mut buffer = [0; 16 << 10];
+        // More than a pipe holds, yet an end to it if a stray process keeps writing.
+        for _ in 0..64 {
+            match rustix::io::read(pipe, &mut buffer) {
+                Ok(0) => return false,
+                Ok(len) => self.bytes.extend_from_slice(&buffer[..len]),
+                Err(_) => break,
+            }
+        }
+        self.dropped += self.bytes.drain(..self.bytes.len().saturating_sub(limits::LOG)).len();
+        true
+    }
+
+    async fn follow(&mut self, pipe: &pipe::Receiver) -> Infallible {
+        let mut is_open = true;
+        while is_open && pipe.readable().await.is_ok() {
+            let _ = pipe.try_io(|| {
+                is_open = self.take_from(pipe);
+                Err::<(), _>(ErrorKind::WouldBlock.into())
+            });
+        }
+        std::future::pending().await
+    }
+
+    fn tail(&self, len: usize) -> Cow<'_, str> {
+        String::from_utf8_lossy(&self.bytes[self.bytes.len().saturating_sub(len)..])
+    }
+
+    pub fn into_text(self) -> String {
+        match self.dropped + self.bytes.len().saturating_sub(limits::LOG) {
+            0 => self.tail(limits::LOG).into_owned(),
+            dropped => format!("[{dropped} earlier bytes are not kept]\n{}", self.tail(limits::LOG)),
+        }
+    }
+}
 
 /// The idle runners. With the busy ones, there are never more than slots.
 #[derive(Clone, Default)]
@@ -33,16 +80,23 @@ pub(super) struct Pool {
 }
 
 impl Pool {
-    /// Runs an order in a job's `executable`, or in this program if there is none.
-    pub async fn run(&self, executable: Option<PathBuf>, order: &Order) -> Result<Product> {
+    /// Runs an order in a job's `executable`, or in this program if there is none. It is an
+    /// error if the runner does not live to report.
+    pub async fn run(
+        &self,
+        executable: Option<PathBuf>,
+        order: &Order,
+        limit: Option<Duration>,
+        printed: &mut Printed,
+    ) -> Result<Report> {
         let mut runner = match self.take(&executable) {
             Some(runner) => runner,
             None => Runner::start(executable).await.context("cannot start a runner")?,
         };
         // After a failure the job's code may be in any state, so its runner is not used again.
-        let product = runner.run(order).await?;
-        self.idle.lock().unwrap().push(runner);
-        Ok(product)
+        let report = runner.run(order, limit.unwrap_or(Duration::MAX), printed).await?;
+        self.idle.lock().unwrap().extend(report.is_ok().then_some(runner));
+        Ok(report)
     }
 
     fn take(&self, executable: &Option<PathBuf>) -> Option<Runner> {
@@ -68,8 +122,8 @@ struct Runner {
     child: Child,
     group: Pid,
     socket: BufReader<UnixStream>,
-    /// Ends with the last of what the runner printed, once all that share its output are gone.
-    printed: AbortOnDropHandle<Vec<u8>>,
+    /// Its standard output and error.
+    output: pipe::Receiver,
 }
 
 impl Runner {
@@ -93,29 +147,33 @@ impl Runner {
         let group = child.id().and_then(|id| Pid::from_raw(id as i32)).context("it has no process id")?;
         socket.set_nonblocking(true)?;
         let socket = BufReader::new(UnixStream::from_std(socket)?);
-        let printed = AbortOnDropHandle::new(tokio::spawn(tail(pipe::Receiver::from_owned_fd(output.into())?)));
-        Ok(Self { executable, child, group, socket, printed })
+        Ok(Self { executable, child, group, socket, output: pipe::Receiver::from_owned_fd(output.into())? })
     }
 
-    async fn run(&mut self, order: &Order) -> Result<Product> {
+    async fn run(&mut self, order: &Order, limit: Duration, printed: &mut Printed) -> Result<Report> {
         let exchange = async {
             wire::send(&mut self.socket, order).await?;
             wire::receive_within::<Report>(&mut self.socket, mr_job::limits::MESSAGE).await
         };
-        tokio::select! {
+        let answer = tokio::select! {
             biased;
-            report = exchange => match report {
-                Ok(report) => return report.map_err(|error| anyhow!(error)),
-                // It is dying, most likely, and its own status says more than that of a kill.
-                Err(_) => drop(timeout(GRACE, self.child.wait()).await),
-            },
+            answer = timeout(limit, exchange) => answer.map(Result::ok),
             // A process that it forked may hold the socket open after it has died.
-            _ = self.child.wait() => {}
+            _ = self.child.wait() => Ok(None),
+            never = printed.follow(&self.output) => match never {},
+        };
+        if let Ok(None) = answer {
+            // It is dying, most likely, and its own status says more than that of a kill.
+            let _ = timeout(GRACE, self.child.wait()).await;
         }
-        self.kill();
+        printed.take_from(&self.output);
+        match answer {
+            Ok(Some(report)) => return Ok(report),
+            Ok(None) => self.kill(),
+            Err(_) => bail!("the task ran longer than --task-timeout {}", humantime::format_duration(limit)),
+        }
         let status = self.child.wait().await?;
-        let printed = timeout(GRACE, &mut self.printed).await.ok().and_then(Result::ok);
-        match String::from_utf8_lossy(&printed.unwrap_or_default()).trim() {
+        match printed.tail(TAIL).trim() {
             "" => bail!("the job's process ended with {status}"),
             printed => bail!("the job's process ended with {status}, after it printed: {printed}"),
         }
@@ -146,12 +204,4 @@ async fn spawn(mut command: Command) -> io::Result<Child> {
         }
     }
     command.spawn()
-}
-
-async fn tail(mut output: pipe::Receiver) -> Vec<u8> {
-    let mut tail = Vec::with_capacity(8 * TAIL);
-    while output.read_buf(&mut tail).await.is_ok_and(|len| len > 0) {
-        tail.drain(..tail.len().saturating_sub(TAIL));
-    }
-    tail
 }

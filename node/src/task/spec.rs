@@ -1,5 +1,7 @@
 //! What a job asks for, and what a node offers.
 
+use std::time::Duration;
+
 use mr_job::protocol::{Hash, Params};
 use serde::{Deserialize, Serialize};
 
@@ -7,33 +9,50 @@ use super::Nonce;
 use crate::input::Split;
 
 /// A job as it was submitted, apart from its splits.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Spec {
-    /// The built-in's name or the executable's path, as the user typed it.
+    /// The built-in's name or the program's path, as the user typed it.
     pub name: String,
     pub program: Program,
     pub params: Params,
+    pub side_files: Option<Split>,
     /// 0 for a job with no reduce.
     pub reducers: u32,
     /// For a job whose keys are in order across parts: the lines that its bounds are chosen from.
     pub sample: Option<Split>,
     pub max_attempts: u32,
+    pub task_timeout: Option<Duration>,
+    /// How many records may fail in `map`, in all.
+    pub bad_records: u64,
     /// `submit` keeps two flushed copies. `run` keeps one, and its client stays until it has the result.
     pub durable: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub enum Program {
+    #[default]
     BuiltIn,
-    Executable { blob: Hash, platform: String },
+    Script(Split),
+    Executable {
+        blob: Hash,
+        platform: String,
+    },
 }
 
-impl Program {
-    pub fn blob(&self) -> Option<Hash> {
-        match self {
-            Self::BuiltIn => None,
-            Self::Executable { blob, .. } => Some(*blob),
-        }
+impl Spec {
+    /// The script and the side files.
+    pub fn splits(&self) -> impl Iterator<Item = &Split> {
+        let script = if let Program::Script(source) = &self.program { Some(source) } else { None };
+        script.into_iter().chain(&self.side_files)
+    }
+
+    pub fn executable(&self) -> Option<Hash> {
+        if let Program::Executable { blob, .. } = self.program { Some(blob) } else { None }
+    }
+
+    /// The blobs that every task needs.
+    pub fn blobs(&self) -> impl Iterator<Item = Hash> {
+        self.splits().filter_map(Split::blob).chain(self.executable())
     }
 }
 
@@ -54,7 +73,7 @@ impl NodeInfo {
     pub fn can_run(&self, program: &Program) -> bool {
         self.slots > 0
             && match program {
-                Program::BuiltIn => true,
+                Program::BuiltIn | Program::Script(_) => true,
                 Program::Executable { platform, .. } => self.exec && *platform == self.platform,
             }
     }
@@ -67,6 +86,8 @@ pub enum Intent {
     Stay,
     /// Stop, and perhaps come back.
     Stop,
-    /// Stop for good.
+    /// Hand its data over, and go on voting meanwhile.
+    Drain,
+    /// Hand its vote over too, and stop for good.
     Leave,
 }

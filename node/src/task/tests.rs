@@ -37,8 +37,7 @@ impl World {
     }
 
     fn submit(&mut self, job: JobId, maps: usize, reducers: u32, durable: bool) {
-        let (name, program, params) = ("test".into(), Program::BuiltIn, Default::default());
-        let spec = Spec { name, program, params, reducers, sample: None, max_attempts: 3, durable };
+        let spec = Spec { reducers, max_attempts: 3, durable, ..Spec::default() };
         self.apply(Command::Open { job, spec, via: self.state.nodes[&node('a')].info.process });
         for node in self.connected.clone() {
             self.apply(Command::Hold { job, role: Role::Input, blob: CHUNK, node });
@@ -85,7 +84,7 @@ impl World {
     /// The report that the node would send on the first attempt in its queue.
     fn report(&self, name: char, outcome: Outcome) -> Command {
         let node = &self.state.nodes[&node(name)];
-        Command::Finish { attempt: node.queue[0], session: node.session, outcome }
+        Command::Finish { attempt: node.queue[0], session: node.session, outcome, log: None }
     }
 
     fn end(&mut self, name: char, outcome: Outcome) {
@@ -235,7 +234,7 @@ fn run_is_cancelled_a_minute_after_its_client_goes() {
     world.tick(59_000);
     assert_eq!(world.job().stage, Stage::Unfinished);
     world.tick(1_000);
-    assert!(matches!(world.job().stage, Stage::Cancelled(_)));
+    assert_eq!(world.job().stage, Stage::Abandoned);
 }
 
 #[test]
@@ -308,4 +307,23 @@ fn only_the_latest_jobs_of_run_are_remembered() {
     }
     let expected = [1].into_iter().chain(300 - crate::limits::HISTORY as u64..300).map(JobId);
     assert!(world.state.jobs.keys().copied().eq(expected));
+}
+
+#[test]
+fn giving_up_on_a_half_heard_job_undoes_nothing_in_a_merge() {
+    let mut stale = World::default();
+    stale.enter('a');
+    stale.apply(Command::Open { job: JOB, spec: Spec { durable: true, ..Spec::default() }, via: Nonce(0) });
+    stale.tick(0);
+    stale.tick(60_000);
+    assert_eq!((&stale.job().stage, keeper::release(&stale.state, &Role::Result.pin(JOB))), (&Stage::Abandoned, None));
+
+    let mut world = World::new("a", 1, 0);
+    for stage in [Stage::Unfinished, Stage::Done] {
+        let mut merged = stale.state.clone();
+        world.state.clone().into_handover().for_each(|command| merged.apply(world.now, command));
+        stale.state.clone().into_handover().for_each(|command| world.apply(command));
+        assert_eq!([&merged.jobs[&JOB].stage, &world.job().stage], [&stage; 2]);
+        (stage == Stage::Unfinished).then(|| world.finish('a', 1));
+    }
 }

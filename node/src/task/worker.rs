@@ -17,7 +17,8 @@ pub(super) async fn run(site: &Site) -> Infallible {
     let (node, mut intents) = (site.me(), site.intent.subscribe());
     loop {
         // A new session voids whatever an earlier one was given or has yet to report.
-        let (session, leaving) = (Nonce::random(), *intents.borrow_and_update() == Intent::Leave);
+        let (session, leaving) =
+            (Nonce::random(), matches!(*intents.borrow_and_update(), Intent::Drain | Intent::Leave));
         let info = NodeInfo { leaving, slots: if leaving { 0 } else { site.info.slots }, ..site.info.clone() };
         site.log.propose(vec![Command::Enter { node, session, info }]).await;
         tokio::select! {
@@ -52,9 +53,9 @@ async fn work(site: &Site, session: Nonce) {
         tokio::select! {
             _ = changes.changed() => {}
             Some(ended) = busy.join_next() => match ended {
-                Ok((attempt, outcome)) => {
-                    let log = site.log.clone();
-                    reports.spawn(async move { log.propose(vec![Command::Finish { attempt, session, outcome }]).await });
+                Ok((attempt, (outcome, log))) => {
+                    let (site, finish) = (site.clone(), Command::Finish { attempt, session, outcome, log });
+                    reports.spawn(async move { site.log.propose(vec![finish]).await });
                 }
                 Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
                 Err(_aborted) => {}

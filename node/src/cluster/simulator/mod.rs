@@ -115,6 +115,8 @@ impl World {
                 process.propose(Source::User, vec![Command::Cancel { job, reason: "user".into() }])
             }
             (76, Some(process)) => process.propose(Source::User, vec![Command::Remove { job }]),
+            // Long enough for every timeout to fire, with things as they stand.
+            (95..98, _) => self.now.0 += 61_000,
             (77..95, Some(_)) if is_awake => self.submit(at),
             _ => {}
         }

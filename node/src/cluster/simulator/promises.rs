@@ -63,9 +63,7 @@ impl World {
     /// After a node has applied `commands`.
     pub fn check_state(&mut self, at: usize, time: Time, commands: &[Command]) {
         for command in commands {
-            if let Command::Remove { job } | Command::Cancel { job, .. } = command
-                && !matches!(command, Command::Cancel { reason, .. } if reason != "user")
-            {
+            if let Command::Remove { job } | Command::Cancel { job, .. } = command {
                 self.promises.entry(*job).and_modify(|promise| promise.unwanted = true);
             }
         }
@@ -84,8 +82,8 @@ impl World {
                     promise.single |= has_just_ended && state.staying().count() < 2;
                     promise.done = true;
                 }
-                Stage::Cancelled(reason) => promise.cancelled |= reason == "user",
-                Stage::Failed(_) => {}
+                Stage::Cancelled(_) => promise.cancelled = true,
+                Stage::Failed(_) | Stage::Abandoned => {}
                 Stage::Unfinished => {
                     let attempts = job.tasks.values().flat_map(|task| &task.attempts);
                     let running = attempts.filter(|attempt| attempt.state == AttemptState::Running).count();

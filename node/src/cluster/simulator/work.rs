@@ -9,7 +9,7 @@ use super::World;
 use super::machine::Source;
 use super::promises::Promise;
 use crate::input::Split;
-use crate::task::{self, AttemptId, Command, Intent, JobId, NodeInfo, Nonce, Outcome, Phase, Program, Role, Spec};
+use crate::task::{self, AttemptId, Command, Intent, JobId, NodeInfo, Nonce, Outcome, Phase, Role, Spec};
 
 const SLOTS: usize = 2;
 
@@ -48,9 +48,7 @@ impl World {
         let chunks: Vec<_> = (0..maps).map(|map| self.name(vec![(3 * map..3 * map + 3).collect()])).collect();
         self.promises.insert(job, Promise::new(3 * maps, chunks.clone(), self.rng.random()));
         chunks.iter().for_each(|&chunk| self.store(at, (job, Role::Input, chunk), true));
-        let (name, params, reducers) = (String::new(), Default::default(), self.rng.random_range(0..4));
-        let spec =
-            Spec { name, program: Program::BuiltIn, params, reducers, sample: None, max_attempts: 99, durable: true };
+        let spec = Spec { reducers: self.rng.random_range(0..4), max_attempts: 99, durable: true, ..Spec::default() };
         let process = self.process(at);
         process.propose(Source::Client(job), vec![Command::Open { job, spec, via: process.nonce }]);
         process.work.submitting.insert(job, chunks);
@@ -126,7 +124,8 @@ impl World {
             if self.process(at).is_idle(Source::Attempt(attempt))
                 && let Some(outcome) = self.advance(at, attempt)
             {
-                self.process(at).propose(Source::Attempt(attempt), vec![Command::Finish { attempt, session, outcome }]);
+                self.process(at)
+                    .propose(Source::Attempt(attempt), vec![Command::Finish { attempt, session, outcome, log: None }]);
             }
         }
     }

@@ -4,16 +4,17 @@ mod grep;
 mod index;
 mod words;
 
-use mr_job::engine::Logic;
-use mr_job::protocol::{Identity, Params};
-use mr_job::{Block, Combine, Context, Emit, Job, Result, Task};
+use mr_job::engine::Engine;
+use mr_job::protocol::{Order, Params, Product, Setting};
+use mr_job::{Block, Combine, Emit, Job, Result, Task};
 
 pub struct BuiltIn {
     pub name: &'static str,
     pub map_only: bool,
     /// Whether its keys are always in order across the parts.
     pub sorted: bool,
-    make: fn(&Task) -> Result<Box<dyn Logic>>,
+    pub run: fn(&mut Engine, Order) -> Result<Product>,
+    make: fn(&Task) -> Result<()>,
 }
 
 pub const ALL: [BuiltIn; 4] = [
@@ -25,7 +26,13 @@ pub const ALL: [BuiltIn; 4] = [
 
 impl BuiltIn {
     const fn of<J: Job>(name: &'static str) -> Self {
-        Self { name, map_only: J::MAP_ONLY, sorted: false, make: mr_job::logic::<J> }
+        Self {
+            name,
+            map_only: J::MAP_ONLY,
+            sorted: false,
+            run: Engine::run_job::<J>,
+            make: |task| J::new(task).map(drop),
+        }
     }
 
     pub fn named(name: &str) -> Option<&'static Self> {
@@ -34,17 +41,8 @@ impl BuiltIn {
 
     /// Fails if the job would refuse these parameters.
     pub fn check(&self, params: &Params) -> Result<()> {
-        (self.make)(&Task::new(Identity { params: params.clone(), ..Identity::default() })).map(drop)
+        (self.make)(&Task::new(Setting { params: params.clone(), ..Setting::default() }))
     }
-}
-
-/// Turns this process into a runner of the built-in jobs.
-pub fn serve() -> ! {
-    mr_job::runner::serve(|identity, task| {
-        let job =
-            BuiltIn::named(&identity.job).with_context(|| format!("no built-in job is named {}", identity.job))?;
-        (job.make)(task)
-    })
 }
 
 struct WordCount;

@@ -23,7 +23,7 @@ impl Liveness {
 
         let orphans = state.active_jobs().filter(|(_, job)| job.needs_client() && !state.has_client(job));
         let abandoned = overdue(&mut self.clients, orphans.map(|(id, _)| id), now, limits::CLIENT_ABSENCE)
-            .map(|job| Command::Cancel { job, reason: "the command that started it went away".to_owned() });
+            .map(|job| Command::Abandon { job });
         lost.chain(abandoned).collect()
     }
 }

@@ -1,4 +1,6 @@
 //! Gives pending tasks to slots: the job with the fewest first, on the node with the most room.
+//!
+//! A core maps faster than a LAN moves data, so each node first serves the jobs whose input came from it.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
@@ -42,6 +44,12 @@ struct Demand<'a> {
     later: Box<dyn Iterator<Item = TaskId> + 'a>,
 }
 
+#[derive(PartialEq)]
+enum Round {
+    Home,
+    Anywhere,
+}
+
 enum Placed {
     Yes(Command),
     /// A slot could take it, if one were free.
@@ -58,13 +66,18 @@ pub(super) fn plan(state: &State, now: Time, is_connected: &impl Fn(NodeId) -> b
     let mut demands: Vec<_> = state.active_jobs().map(demand).collect();
 
     let (mut commands, mut deepest) = (Vec::new(), DEEPEST);
-    while let Some(next) = (0..demands.len()).min_by_key(|&at| (demands[at].running, demands[at].job.opened)) {
-        match demands[next].place(&mut offers, deepest) {
-            Placed::Yes(command) => commands.push(command),
-            outcome => {
-                // Others must not fill the queues that this one is waiting to see drain.
-                deepest = if matches!(outcome, Placed::NoRoom) { 1 } else { deepest };
-                demands.swap_remove(next);
+    for round in [Round::Home, Round::Anywhere] {
+        let mut asking: Vec<_> = demands.iter_mut().collect();
+        while let Some(next) = (0..asking.len()).min_by_key(|&at| (asking[at].running, asking[at].job.opened)) {
+            // A job with nothing running gets the next free slot, wherever that is.
+            let at_home = round == Round::Home && asking[next].running > 0;
+            match asking[next].place(&mut offers, deepest, at_home) {
+                Placed::Yes(command) => commands.push(command),
+                outcome => {
+                    // Others must not fill the queues that this one is waiting to see drain.
+                    deepest = if matches!(outcome, Placed::NoRoom) && !at_home { 1 } else { deepest };
+                    asking.swap_remove(next);
+                }
             }
         }
     }
@@ -87,7 +100,7 @@ impl<'a> Demand<'a> {
         Self { id, job, running, window: VecDeque::new(), later: Box::new(pending.filter(ready)) }
     }
 
-    fn place(&mut self, offers: &mut [Offer], deepest: u64) -> Placed {
+    fn place(&mut self, offers: &mut [Offer], deepest: u64, at_home: bool) -> Placed {
         let job = self.job;
         let depth = job.tally(job.phase()).pace.map_or(1, |pace| 1 + LEAD / pace.max(1)).min(deepest);
         let holds = |offer: &Offer, task| {
@@ -100,10 +113,16 @@ impl<'a> Demand<'a> {
         for (position, &task) in self.window.iter().enumerate() {
             let candidates = candidates(offers, job, task);
             outcome = if candidates.is_empty() { outcome } else { Placed::NoRoom };
-            let best = candidates.into_iter().filter(|&at| offers[at].has_room(depth)).min_by_key(|&at| {
-                let offer = &offers[at];
-                let serves_client = job.client == Some(offer.node.info.process);
-                ((offer.load << 16) / offer.slots(), Reverse((holds(offer, task), serves_client)))
+            let is_home = |offer: &Offer| job.origin == Some(offer.node.info.process);
+            let fits = |offer: &Offer| offer.has_room(depth) && (!at_home || is_home(offer) && holds(offer, task));
+            let best = candidates.into_iter().filter(|&at| fits(&offers[at])).min_by_key(|&at| {
+                let (offer, holds) = (&offers[at], holds(&offers[at], task));
+                let is_idle_holder = offer.has_room(1) && holds;
+                (
+                    Reverse((is_idle_holder && is_home(offer), is_idle_holder)),
+                    (offer.load << 16) / offer.slots(),
+                    !is_home(offer),
+                )
             });
             let is_fresh = |task: TaskId| job.tasks[&task].attempts.is_empty();
             let Some(offer) = best.map(|at| &mut offers[at]) else {

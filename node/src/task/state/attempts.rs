@@ -1,6 +1,6 @@
 //! How attempts start and end. The first committed completion of a task wins.
 
-use mr_job::protocol::Product;
+use mr_job::protocol::{BAD_RECORDS, Hash, Product};
 
 use super::job::Attempt;
 use super::{AttemptState, Outcome, Stage, State};
@@ -19,7 +19,7 @@ impl State {
         let job = self.jobs.get_mut(&id.job).filter(|job| job.phase() == id.task.0)?;
         let task = job.tasks.get_mut(&id.task).filter(|task| task.attempts.len() + 1 == id.number as usize)?;
         job.pending.take(&id.task)?;
-        task.attempts.push(Attempt { node, state: AttemptState::Running, start: at, end: None });
+        task.attempts.push(Attempt { node, state: AttemptState::Running, start: at, end: None, log: None });
         queue.push(id);
         Some(())
     }
@@ -56,9 +56,19 @@ impl State {
         Some(())
     }
 
-    pub(super) fn finish(&mut self, at: Time, id: AttemptId, session: Nonce, outcome: Outcome) -> Option<()> {
-        let node = self.attempt(id)?.node;
+    pub(super) fn finish(
+        &mut self,
+        at: Time,
+        id: AttemptId,
+        session: Nonce,
+        outcome: Outcome,
+        log: Option<Hash>,
+    ) -> Option<()> {
+        let node = self.attempt(id).filter(|attempt| attempt.state == AttemptState::Running)?.node;
         self.nodes.get(&node).filter(|node| node.session == session)?;
+        let job = self.jobs.get_mut(&id.job)?;
+        job.tasks.get_mut(&id.task)?.attempts.get_mut(id.number as usize - 1)?.log = log;
+        job.logs += u32::from(log.is_some());
         match outcome {
             Outcome::Starved => self.interrupt(at, id, AttemptState::Cancelled),
             Outcome::Done(product, micros) => {
@@ -86,6 +96,13 @@ impl State {
         }
         if job.counters.len() > mr_job::limits::COUNTERS {
             let error = format!("more than {} counters: emit such counts as pairs", mr_job::limits::COUNTERS);
+            return self.end(at, id.job, Stage::Failed(error));
+        }
+        let allowed = job.spec.bad_records;
+        if allowed > 0 && job.counters.get(BAD_RECORDS).is_some_and(|&skipped| skipped.unsigned_abs() > allowed) {
+            let error = format!(
+                "more than {allowed} records are bad; `mr-node logs` lists them, and --skip-bad-records allows more"
+            );
             return self.end(at, id.job, Stage::Failed(error));
         }
         if let Some(old) = old.filter(|old| old.blob != blob) {

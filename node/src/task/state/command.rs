@@ -50,6 +50,10 @@ pub enum Command {
         job: JobId,
         reason: String,
     },
+    /// The leader has given up on a job's client.
+    Abandon {
+        job: JobId,
+    },
     /// Forgets a job and its result, for good.
     Remove {
         job: JobId,
@@ -93,6 +97,7 @@ pub enum Command {
         attempt: AttemptId,
         session: Nonce,
         outcome: Outcome,
+        log: Option<Hash>,
     },
     /// The output of a task whose last attempt was this one is out of reach.
     Redo {

@@ -17,10 +17,13 @@ pub enum Role {
     /// Map output that feeds a reduce.
     Work,
     Result,
+    /// What an attempt printed. It stays on that attempt's node.
+    Log,
 }
 
 impl Role {
-    const NAMES: [(Self, &str); 3] = [(Self::Input, "input"), (Self::Work, "work"), (Self::Result, "result")];
+    const NAMES: [(Self, &str); 4] =
+        [(Self::Input, "input"), (Self::Work, "work"), (Self::Result, "result"), (Self::Log, "log")];
 
     /// The pin on a job's blobs in this role.
     pub fn pin(self, job: JobId) -> Pin {

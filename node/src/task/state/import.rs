@@ -9,10 +9,12 @@ use crate::task::{JobId, Phase};
 /// Which of two records of one job stands. Being removed beats them all.
 fn precedence(stage: &Stage) -> u8 {
     match stage {
-        Stage::Unfinished => 0,
-        Stage::Failed(_) => 1,
-        Stage::Done => 2,
-        Stage::Cancelled(_) => 3,
+        // The side that gave up on it may just never have heard that it was accepted.
+        Stage::Abandoned => 0,
+        Stage::Unfinished => 1,
+        Stage::Failed(_) => 2,
+        Stage::Done => 3,
+        Stage::Cancelled(_) => 4,
     }
 }
 

@@ -15,6 +15,8 @@ use crate::task::{Nonce, Phase, Spec, TaskId};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Stage {
+    /// Its client went away while it was still needed.
+    Abandoned,
     Unfinished,
     Failed(String),
     Done,
@@ -29,6 +31,10 @@ pub struct Job {
     pub ended: Option<Time>,
     /// The process of the node that its client is connected to.
     pub client: Option<Nonce>,
+    /// The process of the node that it was submitted to, where all its input is.
+    pub origin: Option<Nonce>,
+    /// How many attempts have a log.
+    pub logs: u32,
     /// Emptied when the job ends.
     pub splits: Vec<Split>,
     /// Whether all the splits are there.
@@ -69,6 +75,8 @@ pub struct Attempt {
     pub state: AttemptState,
     pub start: Time,
     pub end: Option<Time>,
+    /// The blob on its node that holds what it printed.
+    pub log: Option<Hash>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -109,6 +117,8 @@ impl Job {
             opened: at,
             ended: None,
             client: None,
+            origin: None,
+            logs: 0,
             splits: Vec::new(),
             sealed: false,
             delivered: false,
@@ -195,8 +205,8 @@ impl Job {
     }
 
     /// The submitted blobs that a task needs.
-    pub fn inputs(&self, task: TaskId) -> impl Iterator<Item = Hash> + use<> {
-        self.spec.program.blob().into_iter().chain(self.split(task).and_then(Split::blob))
+    pub fn inputs(&self, task: TaskId) -> impl Iterator<Item = Hash> {
+        self.spec.blobs().chain(self.split(task).and_then(Split::blob))
     }
 
     pub fn bounds(&self) -> Option<&Bounds> {
@@ -251,6 +261,17 @@ impl Job {
         (self.splits, self.pending, self.spec.sample) = Default::default();
         for product in self.tasks.values_mut().filter_map(|task| task.product.as_mut()) {
             *product = Product { blob: product.blob, ..Product::default() };
+        }
+    }
+}
+
+impl Stage {
+    /// Why there is no result, for a job that has ended without one.
+    pub fn cause(&self) -> Option<&str> {
+        match self {
+            Self::Abandoned => Some("the command that started it went away"),
+            Self::Failed(cause) | Self::Cancelled(cause) => Some(cause),
+            Self::Unfinished | Self::Done => None,
         }
     }
 }

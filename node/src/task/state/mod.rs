@@ -67,6 +67,11 @@ impl Machine for State {
                 self.unfinished(job).map(|record| record.delivered = true).and_then(|()| self.settle(at, job))
             }
             Command::Cancel { job, reason } => self.end(at, job, Stage::Cancelled(reason)),
+            Command::Abandon { job } => self
+                .unfinished(job)
+                .is_some_and(|record| record.needs_client())
+                .then(|| self.end(at, job, Stage::Abandoned))
+                .flatten(),
             Command::Remove { job } => self.remove(at, job),
             Command::Import { job, record } => self.import(at, job, *record),
             Command::Hold { job, role, blob, node } => self.hold(at, job, role, blob, node),
@@ -74,7 +79,7 @@ impl Machine for State {
             Command::Decline { job, node } => self.decline(job, node),
             Command::Assign { attempt, node, session } => self.assign(at, attempt, node, session),
             Command::Revoke { attempt } => self.interrupt(at, attempt, AttemptState::Cancelled),
-            Command::Finish { attempt, session, outcome } => self.finish(at, attempt, session, outcome),
+            Command::Finish { attempt, session, outcome, log } => self.finish(at, attempt, session, outcome, log),
             Command::Redo { attempt } => self.redo(attempt),
         };
     }
@@ -142,7 +147,8 @@ impl State {
             self.jobs.insert(id, new()?);
             self.active.insert(id);
         }
-        self.unfinished(id)?.client = Some(via);
+        let job = self.unfinished(id)?;
+        (job.client, job.origin) = (Some(via), Some(via));
         Some(())
     }
 

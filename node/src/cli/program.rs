@@ -1,0 +1,100 @@
+//! Reads and checks what a job runs, and the side files that go with it.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use mr_job::label::Label;
+use mr_job::protocol::{Extent, Lines, Params, VERSION};
+
+use crate::input::{self, Chunk, Found, Options, Split};
+use crate::limits;
+use crate::task::builtin::{self, BuiltIn};
+use crate::task::{Program, script};
+
+/// A job's code, and what the planner must know about it.
+pub struct Code {
+    pub program: Program,
+    /// What must be sent for it.
+    pub chunk: Option<Chunk>,
+    pub map_only: bool,
+    pub whole_files: bool,
+    pub sorted: bool,
+}
+
+impl Code {
+    pub fn read(path: &Path, params: &Params) -> Result<Self> {
+        let name = path.to_string_lossy().into_owned();
+        if let Some(job) = BuiltIn::named(&name) {
+            job.check(params)?;
+            return Ok(Self {
+                program: Program::BuiltIn,
+                chunk: None,
+                map_only: job.map_only,
+                whole_files: false,
+                sorted: job.sorted,
+            });
+        }
+        if !path.is_file() {
+            let built_ins = builtin::ALL.map(|job| job.name).join(", ");
+            bail!("there is no job {name}; give one of {built_ins}, a .js file, or an executable built on mr-job");
+        }
+        if path.extension().is_some_and(|end| end == "js" || end == "mjs") {
+            let (source, _) = input::examine(Found { path: path.to_owned(), name }, Options::default())?;
+            let shape = script::check(&source)?;
+            let (chunk, source) = Chunk::of_one(vec![source])?;
+            let (map_only, whole_files) = (shape.map_only, shape.whole_files);
+            return Ok(Self {
+                program: Program::Script(source),
+                chunk: Some(chunk),
+                map_only,
+                whole_files,
+                sorted: false,
+            });
+        }
+        let (chunk, Label { platform, map_only, whole_files, .. }) = read_executable(path, name)?;
+        let program = Program::Executable { blob: chunk.hash, platform };
+        Ok(Self { program, chunk: Some(chunk), map_only, whole_files, sorted: false })
+    }
+}
+
+/// Reads a job's label, so that a file that is no job is never run.
+fn read_executable(path: &Path, name: String) -> Result<(Chunk, Label)> {
+    let size = path.metadata()?.len();
+    ensure!(size <= limits::EXECUTABLE, "{name} is over {} MiB, too large for a job", limits::EXECUTABLE >> 20);
+    let bytes = std::fs::read(path).with_context(|| format!("cannot read {name}"))?;
+    let label = Label::find(&bytes).with_context(|| {
+        format!("{name} is not built on mr-job; a Rust job's `main` calls `mr_job::run`, and JavaScript ends in .js")
+    })?;
+    ensure!(
+        label.version == VERSION,
+        "{name} speaks protocol {} and mr-node speaks {VERSION}; build it again on mr-job {}",
+        label.version,
+        env!("CARGO_PKG_VERSION"),
+    );
+    let extent = Extent { path: path.to_owned(), offset: 0, len: bytes.len() as u64 };
+    let sources = vec![Lines { extent, file: name, first_line: 1, form: Default::default() }];
+    Ok((Chunk { hash: blake3::hash(&bytes).into(), sources }, label))
+}
+
+/// Side files in one chunk, each under its own name, or `FOLDER/NAME` within a folder.
+pub fn side_files(paths: &[PathBuf], options: Options) -> Result<Option<(Chunk, Split)>> {
+    let mut files = Vec::<Lines>::new();
+    for path in paths {
+        for found in input::find(path)? {
+            let above = if path.is_dir() { path.parent() } else { found.path.parent() };
+            let name =
+                found.path.strip_prefix(above.unwrap_or(Path::new(""))).unwrap_or(&found.path).display().to_string();
+            ensure!(files.iter().all(|file| file.file != name), "two side files are named {name}; rename one");
+            ensure!(
+                files.len() < limits::FILES_PER_SPLIT,
+                "there are more than {} side files",
+                limits::FILES_PER_SPLIT
+            );
+            files.push(
+                input::examine(Found { name, ..found }, Options { encoding: options.encoding, ..Options::default() })?
+                    .0,
+            );
+        }
+    }
+    (!files.is_empty()).then(|| Chunk::of_one(files)).transpose()
+}

@@ -1,0 +1,63 @@
+//! Works out how a file is to be read, from its first bytes and the user's options.
+
+use std::fs::File;
+use std::io::Read;
+
+use anyhow::{Context, Result, ensure};
+use encoding_rs::{Encoding, UTF_8};
+use mr_job::protocol::{Extent, Lines};
+use mr_job::reading::{self, Compression, Form, Rows};
+
+use super::{Found, Witness, header};
+
+/// The length of a byte order mark once it is UTF-8.
+const BOM: u64 = 3;
+
+#[derive(Clone, Copy, Default)]
+pub struct Options {
+    /// For text with no byte order mark.
+    pub encoding: Option<&'static Encoding>,
+    pub skip_lines: u64,
+    pub csv: bool,
+    pub delimiter: Option<u8>,
+}
+
+/// All the records of a file, up to the length that it has now.
+pub fn examine(Found { path, name }: Found, options: Options) -> Result<(Lines, Witness)> {
+    let look = || Witness::take(&File::open(&path)?, std::path::absolute(&path)?, name.clone());
+    let (witness, mut start) = look().with_context(|| format!("cannot read the input {name}"))?;
+    ensure!(witness.len > 0 || start.is_empty(), "the input {name} does not tell its size; pipe it in, and give `-`");
+    start.truncate(10);
+    let form = Form { compression: Compression::of(&start), ..Form::default() };
+    let extent = Extent { path: witness.path.clone(), offset: 0, len: witness.len };
+    let mut lines = Lines { extent, file: name, first_line: 1, form };
+    if lines.form.compression.is_some() {
+        start.clear();
+        reading::open(&lines)?.take(BOM).read_to_end(&mut start).with_context(|| reading::unreadable(&lines))?;
+    }
+    let marked = Encoding::for_bom(&start).map(|(encoding, _)| encoding);
+    let encoding = marked.or(options.encoding).filter(|&encoding| encoding != UTF_8);
+    lines.form.encoding = encoding.map(|encoding| encoding.name().to_owned());
+    lines.form.skip = if marked.is_some() { BOM } else { 0 };
+
+    if options.skip_lines > 0 {
+        let mut rows = Rows::open(&lines, b',')?;
+        rows.skip_lines(options.skip_lines)?;
+        (lines.form.skip, lines.first_line) = (lines.form.skip + rows.offset, rows.line);
+    }
+    if options.csv {
+        header::take(&mut lines, options.delimiter)?;
+    }
+    if lines.form.compression.is_none() && encoding.is_none() {
+        let skip = std::mem::take(&mut lines.form.skip).min(lines.extent.len);
+        (lines.extent.offset, lines.extent.len) = (skip, lines.extent.len - skip);
+    }
+    Ok((lines, witness))
+}
+
+/// Whether reading can start after any line end in the stored bytes.
+pub fn can_be_cut(Lines { form, .. }: &Lines) -> bool {
+    let keeps_line_ends =
+        |name: &String| Encoding::for_label(name.as_bytes()).is_some_and(Encoding::is_ascii_compatible);
+    form.compression.is_none() && form.skip == 0 && form.encoding.iter().all(keeps_line_ends)
+}

@@ -1,0 +1,121 @@
+//! Moves keys and values in and out of QuickJS. What would not come back the same is refused.
+
+use anyhow::{Result, anyhow, bail, ensure};
+use rquickjs::object::Property;
+use rquickjs::{Array, Coerced, Ctx, Function, IntoJs, Object, Type, Value};
+
+use super::data::{Data, as_text};
+
+/// How deeply values may nest, which also stops one that holds itself.
+const DEPTH: usize = 64;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Side {
+    Key,
+    Value,
+}
+
+/// Appends the bytes of a key or value.
+#[inline]
+pub(super) fn encode(value: Value, side: Side, out: &mut Vec<u8>) -> Result<()> {
+    match value.try_into_string() {
+        Ok(text) => out.extend_from_slice(text.to_cstring()?.validate().map_err(|_| broken_text())?.as_bytes()),
+        Err(other) => from_js(&other, side)?.encode(out),
+    }
+    Ok(())
+}
+
+fn broken_text() -> anyhow::Error {
+    anyhow!("emit was given a string with half of a character in it, as `slice` can make; use `toWellFormed()`")
+}
+
+pub(super) fn from_js(value: &Value, side: Side) -> Result<Data> {
+    if side == Side::Value && value.is_undefined() { Ok(Data::Nothing) } else { nested(value, side, 0) }
+}
+
+fn nested(value: &Value, side: Side, depth: usize) -> Result<Data> {
+    ensure!(depth <= DEPTH, "emit was given something that holds itself, or nests more than {DEPTH} deep");
+    let text = |value: &Value| value.get::<Coerced<String>>().map(|text| text.0).map_err(|_| broken_text());
+    Ok(match (value.type_of(), value.as_object()) {
+        (Type::String, _) => Data::Text(text(value)?),
+        (Type::Int | Type::Float, _) => Data::Number(number(value)?),
+        (Type::BigInt, _) => Data::BigInt(text(value)?),
+        (Type::Bool, _) => Data::Bool(value.as_bool() == Some(true)),
+        (Type::Array, _) => {
+            let items = value.get::<Array>()?.into_iter().map(|item| nested(&item?, side, depth + 1));
+            Data::List(items.collect::<Result<_>>()?)
+        }
+        (Type::Null, _) if side == Side::Value => Data::Null,
+        (Type::Object, Some(object)) if side == Side::Value && is_plain(object) => {
+            let field = |(name, value): (String, Value)| Ok((name, nested(&value, side, depth + 1)?));
+            Data::Record(object.props().map(|prop| field(prop?)).collect::<Result<_>>()?)
+        }
+        _ if side == Side::Key => {
+            bail!(
+                "emit was given {} in a key, which takes strings, numbers, BigInts, booleans and arrays",
+                describe(value)
+            )
+        }
+        _ => bail!("emit was given {} in a value, which takes what keys do, null and plain objects", describe(value)),
+    })
+}
+
+/// NaN is nearly always a field that did not parse, and would turn a whole sum into NaN.
+#[inline]
+pub(super) fn number(value: &Value) -> Result<f64> {
+    match value.as_number() {
+        Some(number) if number.is_nan() => bail!("emit was given NaN, which is not a number"),
+        Some(number) => Ok(number),
+        None => bail!("\"sum\", \"min\" and \"max\" take numbers, and emit was given {}", describe(value)),
+    }
+}
+
+/// Whether it has no prototype, or the one that has none.
+fn is_plain(object: &Object) -> bool {
+    object.get_prototype().is_none_or(|prototype| prototype.get_prototype().is_none())
+}
+
+pub(super) fn describe(value: &Value) -> String {
+    let class = || value.as_object()?.get::<_, Object>("constructor").ok()?.get::<_, String>("name").ok();
+    match value.type_of() {
+        Type::String => "a string".to_owned(),
+        Type::BigInt => "a BigInt".to_owned(),
+        Type::Symbol => "a symbol".to_owned(),
+        _ if value.is_object() => format!("an object ({})", class().unwrap_or_default()),
+        _ => value.get::<Coerced<String>>().map(|text| text.0).unwrap_or_default(),
+    }
+}
+
+/// The key or value that `bytes` encode.
+#[inline]
+pub(super) fn decode<'js>(ctx: &Ctx<'js>, bytes: &[u8]) -> Result<Value<'js>> {
+    Ok(match as_text(bytes) {
+        Some(text) => text.into_js(ctx),
+        None => to_js(ctx, &Data::decode(bytes)?),
+    }?)
+}
+
+pub(super) fn to_js<'js>(ctx: &Ctx<'js>, data: &Data) -> rquickjs::Result<Value<'js>> {
+    match data {
+        Data::Nothing => ().into_js(ctx),
+        Data::Null => Ok(Value::new_null(ctx.clone())),
+        Data::Bool(bool) => bool.into_js(ctx),
+        Data::Number(number) => Ok(Value::new_number(ctx.clone(), *number)),
+        Data::BigInt(decimal) => ctx.globals().get::<_, Function>("BigInt")?.call((decimal,)),
+        Data::Text(text) => text.into_js(ctx),
+        Data::List(items) => items.iter().map(|item| to_js(ctx, item)).collect::<Result<Vec<_>, _>>()?.into_js(ctx),
+        Data::Record(fields) => record(ctx, fields.iter().map(|(name, value)| (name.as_str(), to_js(ctx, value)))),
+    }
+}
+
+/// A plain object. Its fields are defined, not assigned, so that `__proto__` is a name like any other.
+pub(super) fn record<'js, 'a>(
+    ctx: &Ctx<'js>,
+    fields: impl Iterator<Item = (&'a str, rquickjs::Result<Value<'js>>)>,
+) -> rquickjs::Result<Value<'js>> {
+    let object = Object::new(ctx.clone())?;
+    for (name, value) in fields {
+        object.prop(name, Property::from(value?).writable().enumerable().configurable())?;
+    }
+    Ok(object.into_value())
+}

@@ -1,0 +1,65 @@
+//! JavaScript jobs, on QuickJS. Grouping, combining and sorting stay in the engine.
+//!
+//! Each task gets a fresh interpreter, which has no way to files, the network or other processes.
+
+mod convert;
+mod data;
+mod host;
+mod logic;
+
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use mr_job::engine::{Engine, Logic, Shape};
+use mr_job::protocol::{Lines, Order, Product, Setting};
+use mr_job::{Task, reading};
+use rquickjs::{Context, Runtime};
+
+use logic::Script;
+
+/// Bytes of stack for JavaScript. The thread that runs it must have more.
+const STACK: usize = 1 << 20;
+/// What a module's top level may take when it is checked.
+const CHECK_MEMORY: usize = 1 << 30;
+const CHECK_TIME: Duration = Duration::from_secs(10);
+
+fn runtime(memory: usize) -> Result<Runtime> {
+    let runtime = Runtime::new()?;
+    runtime.set_memory_limit(memory);
+    runtime.set_max_stack_size(STACK);
+    Ok(runtime)
+}
+
+fn with_script<T>(
+    runtime: &Runtime,
+    source: &Lines,
+    task: Option<Rc<Task>>,
+    work: impl FnOnce(&Script) -> Result<T>,
+) -> Result<T> {
+    let bytes = reading::whole(source)?;
+    let text = reading::text(&bytes, &source.file, 1)?;
+    let outcome = Context::full(runtime)?.with(|ctx| work(&Script::load(ctx, &source.file, text, task)?))?;
+    ensure!(!runtime.is_job_pending(), "the job left work to a promise, which never runs; its hooks must not be async");
+    Ok(outcome)
+}
+
+/// Loads a job as a task would, so that a syntax error or a missing hook is found before it is submitted.
+pub fn check(source: &Lines) -> Result<Shape> {
+    let (runtime, start) = (runtime(CHECK_MEMORY)?, Instant::now());
+    runtime.set_interrupt_handler(Some(Box::new(move || start.elapsed() > CHECK_TIME)));
+    let shape = with_script(&runtime, source, None, |script| Ok(script.shape()));
+    let (name, seconds) = (&source.file, CHECK_TIME.as_secs());
+    ensure!(
+        shape.is_ok() || start.elapsed() < CHECK_TIME,
+        "{name} takes over {seconds} s to load; do that work in `map`"
+    );
+    shape
+}
+
+/// Runs one attempt. The interpreter and the engine get half of its memory each.
+pub fn run(engine: &mut Engine, order: Order, source: &Lines) -> Result<Product> {
+    let order = Order { memory: order.memory / 2, ..order };
+    let task = Rc::new(Task::new(Setting::clone(&order.setting)));
+    with_script(&runtime(order.memory)?, source, Some(task.clone()), |script| engine.run(&order, &task, script))
+}
