@@ -9,6 +9,11 @@ pub const RECORD: usize = 2 * LINE;
 /// Bytes of text in a side file, or in a file that a job reads whole.
 pub const FILE: usize = 256 << 20;
 
+/// Bytes that one record may emit while bad records are skipped, since they are held until it has succeeded.
+pub const HELD: usize = LINE;
+pub(crate) const TOO_MUCH_HELD: &str =
+    "one record emits over 64 MiB, too much to hold back; leave out --skip-bad-records";
+
 /// Reducers in one job. Every map output ends in a table with a row for each.
 pub const REDUCERS: u32 = 10_000;
 

@@ -8,13 +8,23 @@ use anyhow::{Context, Error, Result, anyhow, ensure};
 use crate::protocol::{BAD_RECORDS, Counters, Params, Setting};
 use crate::{limits, reading};
 
+/// A hook ran out of room. That is no fault of its record's, so the record is never skipped for it.
+#[derive(Debug)]
+pub struct Exhausted(pub String);
+
+impl std::fmt::Display for Exhausted {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
 /// The task that a hook runs in.
 #[derive(Debug)]
 pub struct Task {
     setting: Setting,
     counters: RefCell<Counters>,
     /// The counts of a record that may yet be skipped.
-    held: RefCell<Option<Vec<(String, i64)>>>,
+    held: RefCell<Option<Counters>>,
     skipped: Cell<u64>,
     /// A sample skips every bad record, and tells nobody.
     pub(crate) is_sample: Cell<bool>,
@@ -57,15 +67,16 @@ impl Task {
     pub fn side_file(&self, name: &str) -> Result<String> {
         let file = self.setting.files.iter().find(|file| file.file == name);
         let file = file.with_context(|| format!("the job needs a side file: add --file with the path of {name}"))?;
-        Ok(reading::text(&reading::whole(file)?, name, 1)?.to_owned())
+        String::from_utf8(reading::whole(file)?)
+            .ok()
+            .with_context(|| format!("the side file {name} is not text; save it as UTF-8"))
     }
 
     /// Adds to a counter. A job's counters hold each task's counts once, however often it ran.
     pub fn count(&self, name: &str, amount: i64) {
-        let mut counters = self.counters.borrow_mut();
-        if let Some(held) = &mut *self.held.borrow_mut() {
-            held.push((name.to_owned(), amount));
-        } else if let Some(count) = counters.get_mut(name) {
+        let (mut kept, mut held) = (self.counters.borrow_mut(), self.held.borrow_mut());
+        let counters = held.as_mut().unwrap_or(&mut kept);
+        if let Some(count) = counters.get_mut(name) {
             *count = count.saturating_add(amount);
         } else if counters.len() <= limits::COUNTERS {
             counters.insert(name.to_owned(), amount);
@@ -77,7 +88,7 @@ impl Task {
     }
 
     pub(crate) fn hold(&self) {
-        self.held.replace(Some(Vec::new()));
+        self.held.replace(Some(Counters::new()));
     }
 
     pub(crate) fn release(&self, keep: bool) {
@@ -86,15 +97,13 @@ impl Task {
 
     /// Counts and logs a bad record, or fails if it is one too many.
     pub(crate) fn skip(&self, error: Error) -> Result<()> {
-        if !self.is_sample.get() {
-            self.skipped.update(|skipped| skipped + 1);
-            ensure!(
-                self.skipped.get() <= self.setting.bad_records,
-                "{error:#} (one more than --skip-bad-records allows)"
-            );
-            self.count(BAD_RECORDS, 1);
-            eprintln!("skipped {error:#}");
+        if error.is::<Exhausted>() {
+            return Err(error);
         }
+        self.skipped.update(|skipped| skipped + 1);
+        ensure!(self.skipped.get() <= self.setting.bad_records, "{error:#} (one more than --skip-bad-records allows)");
+        self.count(BAD_RECORDS, 1);
+        eprintln!("skipped {error:#}");
         Ok(())
     }
 

@@ -91,6 +91,9 @@ fn what_would_change_on_the_way_is_an_error() {
         ("emit('k', Number(line))", "NaN"),
         ("emit('😀'.slice(1), 1)", "half of a character"),
         ("const o = []; o.push(o); emit('k', o)", "holds itself"),
+        ("emit('k', 1, 2)", "one value"),
+        ("emit('k', new Array(1e5).fill('x'.repeat(1e6)))", "over 128 MiB"),
+        ("throw new Error('kernel: out of memory')", "Error: kernel"),
         ("task.count('c', 0.5)", "whole numbers"),
         ("task.sideFile('absent')", "add --file"),
     ];
@@ -140,7 +143,9 @@ fn combiners_and_reducers_take_words_or_functions() {
         job("export const combine = (key, values, emit) => emit(key, Math.max(...values)), reduce = 'max';"),
         "k\t3\n"
     );
-    assert_eq!(job("export const compare = () => 0;"), "k\t-1\nk\t1\nk\t3\n");
+    for order in [-1, 0, 1] {
+        assert_eq!(job(&format!("export const compare = () => {order};")), "k\t-1\nk\t1\nk\t3\n");
+    }
 }
 
 #[test]
@@ -172,6 +177,9 @@ fn a_broken_job_is_refused_at_submit_and_a_broken_hook_is_named() {
     for (hook, cause) in [
         ("partition = () => -1", "`partition` returned -1"),
         ("compare = (a, b) => a < b", "`compare` returned"),
+        ("compare = (a, b) => (a < b ? 1 : 0)", "`compare` contradicts itself"),
+        ("reduce = () => void (async () => missing())()", "in an async function"),
+        ("reduce = () => { throw { code: 3 }; }", r#"{"code":3}"#),
         ("format = () => 1", "`format` returned 1"),
         ("format = () => 'a\\nb'", "`format` returned a line break"),
         ("combine = (key, values, emit) => emit('other', 1)", "`combine` must emit the key"),
@@ -218,6 +226,23 @@ fn a_bad_record_is_named_first_or_else_skipped_counted_and_logged() {
 
     let alone = lab.run("run --local job.js input").err;
     assert!(alone.find("RangeError") < alone.find("hello") && alone.matches("hello").count() == 1, "{alone}");
+}
+
+#[test]
+fn running_out_of_room_is_not_a_bad_record() {
+    let options = "--skip-bad-records 9 --memory 40M --slots 1 --max-attempts 1";
+    run(&once("new Uint8Array(1e8)", ""), options).fails(1, &["out of memory"]);
+    for rest in ["", EACH] {
+        let flood = once("const key = 'x'.repeat(1e6); for (let i = 0; i < 80; i++) emit(key)", rest);
+        run(&flood, options).fails(1, &["leave out --skip-bad-records"]);
+    }
+}
+
+#[test]
+fn read_copies_what_it_emits() {
+    let source = "export const map = (key, value, emit) => emit(key, value);
+        export function read(path, text, emit) { for (const o of [{}, Object.create(null)]) { o.n = 1; emit('k', o); o.n = 2; } }";
+    assert_eq!(run(source, "").ok(), "k\t{\"n\":1}\n".repeat(2));
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
 
 use crate::support::*;
 
@@ -106,6 +107,31 @@ fn odd_names_empty_files_and_twins_all_count() {
 }
 
 #[test]
+fn a_glob_matches_just_what_a_shell_would_and_refuses_a_loop() {
+    let lab = lab();
+    ["in/a.txt", "in/.b.txt", "in/deep/c.txt", "in/deep/d.log"].iter().for_each(|name| lab.write(name, name));
+    fs::write(lab.path("in").join(std::ffi::OsStr::from_bytes(b"\xFF.txt")), "odd").unwrap();
+    let read = |glob: &str| lab.run(&format!("run grep -p pattern= {glob}"));
+    assert_eq!(read("in/**/*.txt").ok(), "in/a.txt\nin/deep/c.txt\nodd\n");
+    assert_eq!(read("in/.*").ok(), "in/.b.txt\n");
+    assert_eq!(read("*/*/d.log").ok(), "in/deep/d.log\n");
+    std::os::unix::fs::symlink("..", lab.path("in/deep/up")).unwrap();
+    read("in/**/*.txt").is_refused(2, &["in/deep/up", "remove the link"]);
+}
+
+#[test]
+fn options_for_the_users_files_leave_an_earlier_result_alone() {
+    let lab = Lab::with(&["a"]);
+    lab.write("clean", "café\n");
+    lab.write("old", b"title\nth\xE9\n");
+    lab.submit("a", "sort clean");
+    assert_eq!(lab.on("a", "run --local sort job:last old --encoding windows-1252 --skip-lines 1").ok(), "café\nthé\n");
+    lab.on("a", "run sort job:last").is_refused(2, &["the last ran alone"]);
+    let mut by_path = lab.command("run sort /dev/stdin");
+    assert_eq!(Process::start(by_path.stdin(File::open(lab.path("clean")).unwrap())).wait().ok(), "café\n");
+}
+
+#[test]
 fn a_line_past_the_limit_is_refused_with_its_place() {
     let lab = lab();
     lab.write("long", "a\n");
@@ -121,7 +147,8 @@ fn a_line_past_the_limit_is_refused_with_its_place() {
 
 #[test]
 fn a_growing_file_is_read_as_it_was_and_a_rewritten_one_is_an_error() {
-    let changes: [(fn(&mut File), bool); 3] = [
+    type Change = fn(&mut File);
+    let changes: [(Change, bool); 3] = [
         (|file| file.write_all(b"c\n").unwrap(), true),
         (|file| file.set_len(0).and_then(|()| file.write_all(b"x\ny\n")).unwrap(), false),
         (|file| file.set_len(0).and_then(|()| file.write_all(b"x\ny\nz\n")).unwrap(), false),
@@ -173,6 +200,10 @@ fn csv_that_could_be_misread_is_refused_with_the_cause() {
     run("a,b\n1,2\n3\n", "").fails(1, &["input:3", "1 fields and the header 2", "--delimiter", "--skip-lines"]);
     run("a,b\n1,\"2\n3,4\n", "").fails(1, &["input:2", "never closed"]);
     run("a,b;c\n1,2;3\n", "").is_refused(2, &["give --delimiter"]);
+    run("Report\nof today\na,b\n1,2\n", "").is_refused(2, &["looks like a title"]);
+    run("Sales,2026,\na,b,c\n1,2,3\n", "--delimiter ,").is_refused(2, &["looks like a title"]);
+    run("a,\"b\n1,2\n", "").is_refused(2, &["never closed"]);
+    assert_eq!(run("a,\n\u{FEFF}1,\n", "").ok(), "2\t[{\"a\":\"\u{FEFF}1\",\"column 2\":\"\"}]\n");
     run("a,a\n1,2\n", "").is_refused(2, &["two columns are named"]);
     assert_eq!(run("a|b\n1|2\n3\n", "--delimiter | --skip-bad-records 1").ok(), "2\t[{\"a\":\"1\",\"b\":\"2\"}]\n");
     assert_eq!(run("__proto__\n1\n", "").ok(), "2\t[{\"__proto__\":\"1\"}]\n");

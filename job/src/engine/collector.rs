@@ -76,6 +76,7 @@ impl<'a> Collector<'a> {
     #[inline]
     pub fn push(&mut self, key: &[u8], value: &[u8]) {
         match &mut self.held {
+            Some(held) if held.len() > limits::HELD => self.shuffle.fault.raise(anyhow!(limits::TOO_MUCH_HELD)),
             Some(held) => record::append(key, value, held),
             None => self.shuffle.push(key, value),
         }
@@ -200,11 +201,11 @@ impl<'a> Collector<'a> {
         }
         shuffle.spill()?;
         // The merge's buffers take the place of the sorter.
-        let Shuffle { rules, reducers, sorter, mut spills, spilled, .. } = shuffle;
+        let Shuffle { reducers, sorter, mut spills, spilled, .. } = shuffle;
         drop(sorter);
         for part in 0..reducers as usize {
             let runs = spilled.iter().map(|spill| spill[part].clone()).collect();
-            spills.merge(runs)?.write_combined(rules, out)?;
+            spills.merge(runs)?.write_combined(out)?;
             out.end_segment()?;
         }
         Ok(())
@@ -281,7 +282,7 @@ fn write_sorted(
             None => its_part <= part,
         });
         if rules.shape.combine == Combine::Custom {
-            Groups::new(rules, vec![(Box::new(segment), 16 << 10)])?.write_combined(rules, out)?;
+            Groups::new(rules, vec![(Box::new(segment), 16 << 10)])?.write_combined(out)?;
         } else {
             while let Some(record) = segment.next_record() {
                 out.append(|buffer| buffer.extend_from_slice(record));
@@ -289,7 +290,7 @@ fn write_sorted(
         }
         out.end_segment()?;
     }
-    ensure!(sorted.next_record().is_none(), "the job's order of keys contradicts itself");
+    ensure!(sorted.next_record().is_none(), "`compare` contradicts itself");
     sorter.clear();
     rules.fault.check()
 }

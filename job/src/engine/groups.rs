@@ -9,7 +9,9 @@ use super::{Combine, Writer};
 
 /// Keys in order, each with its values in input order.
 pub struct Groups<'a> {
+    rules: &'a Rules<'a>,
     key: Vec<u8>,
+    has_key: bool,
     values: Stream<'a>,
 }
 
@@ -54,7 +56,7 @@ impl<'a> Groups<'a> {
             position: Position::Past,
             value: Vec::new(),
         };
-        Ok(Self { key: Vec::new(), values })
+        Ok(Self { rules, key: Vec::new(), has_key: false, values })
     }
 
     /// The next key and its values. Values of the last key that were not read are skipped.
@@ -63,13 +65,17 @@ impl<'a> Groups<'a> {
         let values = &mut self.values;
         while values.step(&self.key)? {}
         let Some((key, _)) = values.merge.peek() else { return Ok(None) };
+        if std::mem::replace(&mut self.has_key, true) {
+            self.rules.confirm_order(&self.key, key)?;
+        }
         key.clone_into(&mut self.key);
         (values.prefix, values.position) = (values.merge.prefix(), Position::AtFirst);
         Ok(Some((&self.key, Group { key: &self.key, values })))
     }
 
     /// Writes the groups as records again, combined.
-    pub(super) fn write_combined(&mut self, rules: &Rules, out: &mut Writer) -> Result<()> {
+    pub(super) fn write_combined(&mut self, out: &mut Writer) -> Result<()> {
+        let rules = self.rules;
         if rules.shape.combine == Combine::Custom {
             return rules.logic.combine(self, out, rules.task);
         }

@@ -123,6 +123,10 @@ impl Target<'_> {
         if !task.may_skip() {
             return map(self).and_then(|()| self.check());
         }
+        if task.is_sample.get() {
+            let _passed_over = guarded(|| map(self));
+            return self.check();
+        }
         match self {
             Self::Pairs(collector) => collector.hold(),
             Self::Lines(writer) => writer.hold(),

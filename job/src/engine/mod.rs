@@ -31,6 +31,8 @@ pub use groups::{Group, Groups};
 pub use input::{Input, Row, Unit};
 pub use writer::Writer;
 
+pub use crate::task::Exhausted;
+
 use crate::adapter::Typed;
 use crate::protocol::{Bounds, Lines, Order, Product, Work};
 use crate::task::guarded;

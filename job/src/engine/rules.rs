@@ -3,6 +3,8 @@
 use std::cmp::Ordering;
 use std::path::Path;
 
+use anyhow::{Result, ensure};
+
 use super::combine::Fold;
 use super::{Fault, Logic, Shape};
 use crate::Task;
@@ -36,10 +38,21 @@ impl<'a> Rules<'a> {
         }
     }
 
+    /// Fails unless the job's order agrees with itself about two keys that it put next to each other.
+    /// One that does not may part a key's values.
+    #[inline]
+    pub fn confirm_order(&self, earlier: &[u8], later: &[u8]) -> Result<()> {
+        let agrees = || self.compare(earlier, later).is_lt() && self.compare(later, earlier).is_gt();
+        let agrees = !self.shape.compares || agrees();
+        self.fault.check()?;
+        ensure!(agrees, "`compare` contradicts itself: swapping two keys must turn its answer around");
+        Ok(())
+    }
+
     /// The order of keys. Only keys with the same bytes are equal.
     #[inline]
     pub fn compare(&self, a: &[u8], b: &[u8]) -> Ordering {
-        let custom = if self.shape.compares { self.fault.catch(self.logic.compare(a, b)) } else { None };
+        let custom = if self.shape.compares && a != b { self.fault.catch(self.logic.compare(a, b)) } else { None };
         custom.unwrap_or(Ordering::Equal).then_with(|| a.cmp(b))
     }
 }

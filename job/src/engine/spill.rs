@@ -102,7 +102,7 @@ impl<'a> Spills<'a> {
             while rest.len() > 1 && runs.len() + rest.len() > fan_in {
                 let excess = runs.len() + rest.len() - fan_in;
                 let mut groups = open(rest.by_ref().take(fan_in.min(excess + 1)).collect())?;
-                runs.extend(self.write(|out| groups.write_combined(rules, out).and_then(|()| out.end_segment()))?);
+                runs.extend(self.write(|out| groups.write_combined(out).and_then(|()| out.end_segment()))?);
             }
             runs.extend(rest);
         }

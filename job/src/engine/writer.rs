@@ -4,10 +4,11 @@ use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 
 use super::Fault;
 use super::record;
+use crate::limits;
 use crate::protocol::Hash;
 use crate::segments::{self, Segment};
 
@@ -57,7 +58,7 @@ impl Writer {
     #[inline(always)]
     pub fn append(&mut self, fill: impl FnOnce(&mut Vec<u8>)) {
         fill(&mut self.buffer);
-        if self.buffer.len() >= self.hashed + CHUNK && self.held.is_none() {
+        if self.buffer.len() >= self.hashed + CHUNK {
             self.write_chunks();
         }
     }
@@ -86,6 +87,13 @@ impl Writer {
 
     #[inline(never)]
     fn write_chunks(&mut self) {
+        if let Some(start) = self.held {
+            if self.buffer.len() - start > limits::HELD {
+                self.fault.raise(anyhow!(limits::TOO_MUCH_HELD));
+                self.buffer.truncate(start);
+            }
+            return;
+        }
         self.hash(self.hashed + (self.buffer.len() - self.hashed) / CHUNK * CHUNK);
         self.write_hashed();
     }

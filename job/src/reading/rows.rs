@@ -26,10 +26,13 @@ pub struct Rows {
 
 impl Rows {
     pub fn open(lines: &Lines, delimiter: u8) -> Result<Self> {
+        let mut parser = ReaderBuilder::new().delimiter(delimiter).build();
+        // It would drop a byte order mark from its first input, even in the middle of a file.
+        parser.read_record(b"\n", &mut [0], &mut [0]);
         Ok(Self {
             lines: lines.clone(),
             source: BufReader::with_capacity(32 << 10, open(lines)?),
-            parser: ReaderBuilder::new().delimiter(delimiter).build(),
+            parser,
             fields: vec![0; 256],
             ends: vec![0; 16],
             width: 0,

@@ -89,7 +89,7 @@ impl Client {
     }
 
     pub async fn open(&mut self, job: JobId, spec: Spec) -> Result<()> {
-        self.call(Request::Open { job, spec }).await
+        self.call(Request::Open { job, spec: spec.into() }).await
     }
 
     /// Sends a chunk of the open job, unless the node has it.

@@ -26,7 +26,7 @@ pub(super) enum Request {
     /// Starts a job, which the next three are about, and attaches this connection to it.
     Open {
         job: JobId,
-        spec: Spec,
+        spec: Box<Spec>,
     },
     /// Gives whether the node lacks the blob. If so the bytes follow, and then a second answer.
     Put {

@@ -46,7 +46,7 @@ impl Submission {
         }
     }
 
-    pub async fn open(&mut self, spec: Spec) -> Result<(), Error> {
+    pub async fn open(&mut self, spec: Box<Spec>) -> Result<(), Error> {
         let (server, job) = (&self.server, self.job);
         self.check_places(spec.splits().chain(&spec.sample))?;
         let size: usize = spec.params.iter().map(|(name, value)| name.len() + value.len()).sum();

@@ -83,13 +83,19 @@ impl Target {
         let id = match job.id.as_str() {
             "last" => {
                 let stored = disk::read(&self.folder()?.last_job())?;
-                let stored =
-                    stored.context("no job was started from this data folder; `mr-node jobs` lists them all")?;
+                let stored = stored.context(
+                    "no job was started from this data folder, or the last ran alone; `mr-node jobs` lists the rest",
+                )?;
                 client.find(String::from_utf8_lossy(&stored).trim()).await?
             }
             prefix => client.find(&prefix.to_lowercase()).await?,
         };
         Ok((client, id))
+    }
+
+    /// Keeps `last` from standing for an older job, after one that no node knows of.
+    pub fn forget_last(&self) {
+        let _ = self.folder().map(|folder| std::fs::remove_file(folder.last_job()));
     }
 
     /// Makes `job` the one that `last` stands for. A job is not given up for the lack of that.

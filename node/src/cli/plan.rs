@@ -95,7 +95,7 @@ impl Plan {
             (None, size) if code.whole_files => SplitBy::Files(size),
             (None, size) => SplitBy::Size(size),
         };
-        let (side_chunk, side_files) = side_files(&args.files, options)?.unzip();
+        let (side_chunk, side_files) = side_files(&args.files)?.unzip();
         let spec = Spec {
             name: args.program.to_string_lossy().into_owned(),
             program: code.program,

@@ -39,7 +39,8 @@ impl Code {
             bail!("there is no job {name}; give one of {built_ins}, a .js file, or an executable built on mr-job");
         }
         if path.extension().is_some_and(|end| end == "js" || end == "mjs") {
-            let (source, _) = input::examine(Found { path: path.to_owned(), name }, Options::default())?;
+            let (source, _) =
+                input::examine(Found { path: path.to_owned(), name, is_result: false }, Options::default())?;
             let shape = script::check(&source)?;
             let (chunk, source) = Chunk::of_one(vec![source])?;
             let (map_only, whole_files) = (shape.map_only, shape.whole_files);
@@ -77,7 +78,7 @@ fn read_executable(path: &Path, name: String) -> Result<(Chunk, Label)> {
 }
 
 /// Side files in one chunk, each under its own name, or `FOLDER/NAME` within a folder.
-pub fn side_files(paths: &[PathBuf], options: Options) -> Result<Option<(Chunk, Split)>> {
+pub fn side_files(paths: &[PathBuf]) -> Result<Option<(Chunk, Split)>> {
     let mut files = Vec::<Lines>::new();
     for path in paths {
         for found in input::find(path)? {
@@ -90,10 +91,7 @@ pub fn side_files(paths: &[PathBuf], options: Options) -> Result<Option<(Chunk, 
                 "there are more than {} side files",
                 limits::FILES_PER_SPLIT
             );
-            files.push(
-                input::examine(Found { name, ..found }, Options { encoding: options.encoding, ..Options::default() })?
-                    .0,
-            );
+            files.push(input::examine(Found { name, ..found }, Options::default())?.0);
         }
     }
     (!files.is_empty()).then(|| Chunk::of_one(files)).transpose()

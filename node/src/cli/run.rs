@@ -54,6 +54,7 @@ pub async fn run(target: &Target, job: JobArgs, output: OutputArgs, local: bool,
                 let mut client = alone.connect().await?;
                 let outcome = async {
                     let originals = send(plan, id, &mut client, true).await?;
+                    target.forget_last();
                     note(format!("Running on this machine alone{reason}."));
                     let outcome = collect(&mut client, id, &mut output, Some(alone.store()), target.json).await;
                     originals.confirm().and(outcome)

@@ -33,7 +33,9 @@ impl Spool {
     pub async fn gather(&mut self, target: &Target, arguments: &[PathBuf]) -> Result<Vec<Found>> {
         let mut found = Vec::new();
         for argument in arguments {
-            let is_stream = argument.metadata().is_ok_and(|file| !file.is_file() && !file.is_dir());
+            // A path such as /dev/stdin would mean something else to a runner.
+            let is_special = ["/dev/stdin", "/dev/fd", "/proc"].iter().any(|start| argument.starts_with(start));
+            let is_stream = argument.metadata().is_ok_and(|file| !file.is_dir() && (is_special || !file.is_file()));
             match argument.to_str().and_then(|text| text.strip_prefix("job:")) {
                 Some(id) if !argument.exists() => found.extend(self.fetch_result(target, id).await?),
                 _ if argument == Path::new("-") || is_stream => found.push(self.drain(argument).await?),
@@ -50,7 +52,7 @@ impl Spool {
             false => io::copy(&mut File::open(stream)?, &mut file),
         });
         drained.await.with_context(|| format!("cannot save the input {name} in {}", path.display()))?;
-        Ok(Found { path, name })
+        Ok(Found { path, name, is_result: false })
     }
 
     /// Waits for the job if need be.
@@ -61,7 +63,7 @@ impl Spool {
             let Some(blob) = blob else { continue };
             let (file, path) = self.create()?;
             client.get(id, blob, &file).await?;
-            found.push(Found { path, name: format!("job:{id}/part-{index:05}") });
+            found.push(Found { path, name: format!("job:{id}/part-{index:05}"), is_result: true });
         }
         Ok(found)
     }

@@ -23,7 +23,8 @@ pub struct Options {
 }
 
 /// All the records of a file, up to the length that it has now.
-pub fn examine(Found { path, name }: Found, options: Options) -> Result<(Lines, Witness)> {
+pub fn examine(Found { path, name, is_result }: Found, options: Options) -> Result<(Lines, Witness)> {
+    let options = if is_result { Options { encoding: None, skip_lines: 0, ..options } } else { options };
     let look = || Witness::take(&File::open(&path)?, std::path::absolute(&path)?, name.clone());
     let (witness, mut start) = look().with_context(|| format!("cannot read the input {name}"))?;
     ensure!(witness.len > 0 || start.is_empty(), "the input {name} does not tell its size; pipe it in, and give `-`");

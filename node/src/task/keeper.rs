@@ -116,8 +116,14 @@ pub fn release(state: &State, pin: &Pin) -> Option<bool> {
     let Some(job) = state.jobs.get(&id) else { return state.removed.contains_key(&id).then_some(false) };
     match (&job.stage, role) {
         (Stage::Unfinished, _) => None,
-        // A job that failed or was abandoned here may be done in a cluster that has yet to merge.
-        (Stage::Done | Stage::Failed(_) | Stage::Abandoned, Role::Result) | (_, Role::Log) if job.spec.durable => None,
+        // A job that failed or was abandoned here may be done, or accepted, in a cluster that has yet to merge.
+        (Stage::Done | Stage::Failed(_), Role::Result)
+        | (Stage::Abandoned, Role::Input | Role::Result)
+        | (_, Role::Log)
+            if job.spec.durable =>
+        {
+            None
+        }
         (Stage::Done, Role::Result) | (_, Role::Log) => Some(true),
         (_, role) => Some(role == Role::Input),
     }

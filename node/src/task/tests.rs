@@ -38,7 +38,7 @@ impl World {
 
     fn submit(&mut self, job: JobId, maps: usize, reducers: u32, durable: bool) {
         let spec = Spec { reducers, max_attempts: 3, durable, ..Spec::default() };
-        self.apply(Command::Open { job, spec, via: self.state.nodes[&node('a')].info.process });
+        self.apply(Command::Open { job, spec: spec.into(), via: self.state.nodes[&node('a')].info.process });
         for node in self.connected.clone() {
             self.apply(Command::Hold { job, role: Role::Input, blob: CHUNK, node });
         }
@@ -313,7 +313,7 @@ fn only_the_latest_jobs_of_run_are_remembered() {
 fn giving_up_on_a_half_heard_job_undoes_nothing_in_a_merge() {
     let mut stale = World::default();
     stale.enter('a');
-    stale.apply(Command::Open { job: JOB, spec: Spec { durable: true, ..Spec::default() }, via: Nonce(0) });
+    stale.apply(Command::Open { job: JOB, spec: Spec { durable: true, ..Spec::default() }.into(), via: Nonce(0) });
     stale.tick(0);
     stale.tick(60_000);
     assert_eq!((&stale.job().stage, keeper::release(&stale.state, &Role::Result.pin(JOB))), (&Stage::Abandoned, None));

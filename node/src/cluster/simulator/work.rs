@@ -50,7 +50,7 @@ impl World {
         chunks.iter().for_each(|&chunk| self.store(at, (job, Role::Input, chunk), true));
         let spec = Spec { reducers: self.rng.random_range(0..4), max_attempts: 99, durable: true, ..Spec::default() };
         let process = self.process(at);
-        process.propose(Source::Client(job), vec![Command::Open { job, spec, via: process.nonce }]);
+        process.propose(Source::Client(job), vec![Command::Open { job, spec: spec.into(), via: process.nonce }]);
         process.work.submitting.insert(job, chunks);
     }
 

@@ -114,6 +114,9 @@ impl<'a> Demand<'a> {
             let candidates = candidates(offers, job, task);
             outcome = if candidates.is_empty() { outcome } else { Placed::NoRoom };
             let is_home = |offer: &Offer| job.origin == Some(offer.node.info.process);
+            let is_fresh = |task: TaskId| job.tasks[&task].attempts.is_empty();
+            // A task that was taken out of a queue must not go back into one.
+            let depth = if is_fresh(task) { depth } else { 1 };
             let fits = |offer: &Offer| offer.has_room(depth) && (!at_home || is_home(offer) && holds(offer, task));
             let best = candidates.into_iter().filter(|&at| fits(&offers[at])).min_by_key(|&at| {
                 let (offer, holds) = (&offers[at], holds(&offers[at], task));
@@ -124,9 +127,9 @@ impl<'a> Demand<'a> {
                     !is_home(offer),
                 )
             });
-            let is_fresh = |task: TaskId| job.tasks[&task].attempts.is_empty();
+
             let Some(offer) = best.map(|at| &mut offers[at]) else {
-                // A task that never ran may go anywhere, so no other will find room either.
+                // A task that never ran may go anywhere, so no later one will find room either.
                 if is_fresh(task) { break } else { continue }
             };
             // The node is chosen. It may as well take a task whose input need not move.

@@ -1,6 +1,7 @@
 //! Moves keys and values in and out of QuickJS. What would not come back the same is refused.
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use mr_job::limits::RECORD;
 use rquickjs::object::Property;
 use rquickjs::{Array, Coerced, Ctx, Function, IntoJs, Object, Type, Value};
 
@@ -30,24 +31,40 @@ fn broken_text() -> anyhow::Error {
 }
 
 pub(super) fn from_js(value: &Value, side: Side) -> Result<Data> {
-    if side == Side::Value && value.is_undefined() { Ok(Data::Nothing) } else { nested(value, side, 0) }
+    if side == Side::Value && value.is_undefined() {
+        Ok(Data::Nothing)
+    } else {
+        nested(value, side, 0, &mut { RECORD })
+    }
 }
 
-fn nested(value: &Value, side: Side, depth: usize) -> Result<Data> {
+/// `room` is the bytes that are left, since one string or array can appear in a value any number of times.
+fn nested(value: &Value, side: Side, depth: usize, room: &mut usize) -> Result<Data> {
     ensure!(depth <= DEPTH, "emit was given something that holds itself, or nests more than {DEPTH} deep");
-    let text = |value: &Value| value.get::<Coerced<String>>().map(|text| text.0).map_err(|_| broken_text());
+    let mut spend = |bytes: usize| {
+        let left = room.checked_sub(bytes).with_context(|| format!("emit was given over {} MiB at once", RECORD >> 20));
+        left.map(|left| *room = left)
+    };
+    spend(size_of::<Data>())?;
+    let mut text = |value: &Value| {
+        let Coerced::<String>(text) = value.get().map_err(|_| broken_text())?;
+        spend(text.len()).map(|()| text)
+    };
     Ok(match (value.type_of(), value.as_object()) {
         (Type::String, _) => Data::Text(text(value)?),
         (Type::Int | Type::Float, _) => Data::Number(number(value)?),
         (Type::BigInt, _) => Data::BigInt(text(value)?),
         (Type::Bool, _) => Data::Bool(value.as_bool() == Some(true)),
         (Type::Array, _) => {
-            let items = value.get::<Array>()?.into_iter().map(|item| nested(&item?, side, depth + 1));
+            let items = value.get::<Array>()?.into_iter().map(|item| nested(&item?, side, depth + 1, room));
             Data::List(items.collect::<Result<_>>()?)
         }
         (Type::Null, _) if side == Side::Value => Data::Null,
         (Type::Object, Some(object)) if side == Side::Value && is_plain(object) => {
-            let field = |(name, value): (String, Value)| Ok((name, nested(&value, side, depth + 1)?));
+            let mut field = |(name, value): (String, Value)| {
+                *room = room.saturating_sub(name.len());
+                Ok((name, nested(&value, side, depth + 1, room)?))
+            };
             Data::Record(object.props().map(|prop| field(prop?)).collect::<Result<_>>()?)
         }
         _ if side == Side::Key => {

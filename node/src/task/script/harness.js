@@ -102,7 +102,8 @@ export function load(job) {
 /** A pair is copied when it is emitted, so that the job may go on to change it. */
 function clone(value) {
   if (Array.isArray(value)) return value.map(clone);
-  const isPlain = typeof value === "object" && value !== null && Object.getPrototypeOf(value) === Object.prototype;
+  const isObject = typeof value === "object" && value !== null;
+  const isPlain = isObject && [Object.prototype, null].includes(Object.getPrototypeOf(value));
   return isPlain ? Object.fromEntries(Object.entries(value).map(([name, part]) => [name, clone(part)])) : value;
 }
 

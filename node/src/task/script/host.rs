@@ -6,8 +6,9 @@ use std::rc::Rc;
 
 use anyhow::{Result, anyhow};
 use mr_job::Task;
+use mr_job::engine::Exhausted;
 
-use rquickjs::{Coerced, Ctx, Exception, Function, Object, Value, qjs};
+use rquickjs::{Coerced, Ctx, Exception, Function, IntoJs, Object, Value, qjs};
 use scoped_tls_hkt::scoped_thread_local;
 
 use super::convert;
@@ -69,15 +70,17 @@ unsafe extern "C" fn emit(
     // that were declared. They are only lent, so each `Value` takes a reference of its own.
     let (ctx, [key, value]) = unsafe {
         let [key, value] = *arguments.cast::<[qjs::JSValue; 2]>();
-        if tally(context, key, value) {
+        if count == 2 && tally(context, key, value) {
             return qjs::JS_UNDEFINED;
         }
         let ctx = Ctx::from_raw(NonNull::new_unchecked(context));
         (ctx.clone(), [key, value].map(|lent| Value::from_raw(ctx.clone(), qjs::JS_DupValue(context, lent))))
     };
-    let refusal = || Err(anyhow!("emit works only within the hook that it was given to"));
-    let outcome =
-        if SINK.is_set() { SINK.with(|sink| sink.pair(key, (count > 1).then_some(value))) } else { refusal() };
+    let outcome = match count {
+        _ if !SINK.is_set() => Err(anyhow!("emit works only within the hook that it was given to")),
+        3.. => Err(anyhow!("emit takes a key and one value; put several values in an array")),
+        _ => SINK.with(|sink| sink.pair(key, (count == 2).then_some(value))),
+    };
     thrown(&ctx, outcome).map_or(qjs::JS_EXCEPTION, |()| qjs::JS_UNDEFINED)
 }
 
@@ -116,7 +119,7 @@ pub(super) fn next_value(ctx: Ctx<'_>) -> rquickjs::Result<Option<Vec<Value<'_>>
 pub(super) fn host<'js>(ctx: &Ctx<'js>, task: Option<Rc<Task>>) -> Result<Object<'js>> {
     let (host, is_quiet) = (Object::new(ctx.clone())?, task.is_none());
     let task = task.unwrap_or_else(|| Rc::new(Task::new(Default::default())));
-    let params = task.params().iter().map(|(name, value)| (name.as_str(), rquickjs::IntoJs::into_js(value, ctx)));
+    let params = task.params().iter().map(|(name, value)| (name.as_str(), value.into_js(ctx)));
     host.set("params", convert::record(ctx, params)?)?;
     let counted = task.clone();
     host.set("count", Function::new(ctx.clone(), move |name: String, n: i64| counted.count(&name, n)))?;
@@ -144,10 +147,13 @@ pub(super) fn explain(ctx: &Ctx, error: anyhow::Error, when_full: &str) -> anyho
         return error;
     }
     let thrown = ctx.catch();
-    let text = thrown.get::<Coerced<String>>().map(|text| text.0);
+    let is_data = thrown.is_object() && !thrown.is_error();
+    let text =
+        if is_data { ctx.json_stringify(&thrown).and_then(|json| json.into_js(ctx)) } else { Ok(thrown.clone()) };
+    let text = text.and_then(|text| text.get::<Coerced<String>>()).map(|text| text.0);
     // With no memory left, QuickJS throws null, or cannot even say what it threw.
-    let Some(text) = text.ok().filter(|text| !thrown.is_null() && !text.ends_with("out of memory")) else {
-        return anyhow!("JavaScript ran out of memory; {when_full}");
+    let Some(text) = text.ok().filter(|text| !thrown.is_null() && text != "InternalError: out of memory") else {
+        return anyhow::Error::msg(Exhausted(format!("JavaScript ran out of memory; {when_full}")));
     };
     let stack = thrown.as_exception().and_then(Exception::stack).unwrap_or_default();
     let frames = stack

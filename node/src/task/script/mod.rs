@@ -7,14 +7,15 @@ mod data;
 mod host;
 mod logic;
 
+use std::cell::Cell;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use mr_job::engine::{Engine, Logic, Shape};
 use mr_job::protocol::{Lines, Order, Product, Setting};
 use mr_job::{Task, reading};
-use rquickjs::{Context, Runtime};
+use rquickjs::{Coerced, Context, Runtime};
 
 use logic::Script;
 
@@ -39,7 +40,16 @@ fn with_script<T>(
 ) -> Result<T> {
     let bytes = reading::whole(source)?;
     let text = reading::text(&bytes, &source.file, 1)?;
+    // What an async helper throws is only a rejected promise, and its record would be lost without a word.
+    let rejection = Rc::new(Cell::new(None));
+    let rejected = rejection.clone();
+    runtime.set_host_promise_rejection_tracker(Some(Box::new(move |_, _, reason, _| {
+        rejected.set(Some(reason.get::<Coerced<String>>().map(|text| text.0).unwrap_or_default()));
+    })));
     let outcome = Context::full(runtime)?.with(|ctx| work(&Script::load(ctx, &source.file, text, task)?))?;
+    if let Some(reason) = rejection.take() {
+        bail!("{reason}, in an async function; a job's code must not be async");
+    }
     ensure!(!runtime.is_job_pending(), "the job left work to a promise, which never runs; its hooks must not be async");
     Ok(outcome)
 }

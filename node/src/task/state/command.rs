@@ -27,7 +27,7 @@ pub enum Command {
     /// A client starts a job through the node that has this process.
     Open {
         job: JobId,
-        spec: Spec,
+        spec: Box<Spec>,
         via: Nonce,
     },
     /// Splits from index `first` on. `last` seals the job.

@@ -56,7 +56,7 @@ impl Machine for State {
         let _: Option<()> = match command {
             Command::Enter { node, session, info } => self.enter(at, node, session, info),
             Command::Lose { node, session } => self.lose(at, node, session),
-            Command::Open { job, spec, via } => self.open(job, || Job::new(at, spec), via),
+            Command::Open { job, spec, via } => self.open(job, || Job::new(at, *spec), via),
             Command::Add { job, first, splits, last } => {
                 self.unfinished(job).map(|record| record.add(first, splits, last)).and_then(|()| self.settle(at, job))
             }
