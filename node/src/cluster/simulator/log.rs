@@ -215,6 +215,7 @@ impl World {
             is_in_cluster && is_leading && self.is_awake(at) && machine.side == self.machines[from].side
         };
         if let Some(leader) = (0..self.machines.len()).find(|&at| leads(at)) {
+            self.note_wishes(&proposal.commands);
             let (now, log) = (self.now, self.log(leader));
             log.append(now, log.members(), Some(proposal));
         }

@@ -60,13 +60,17 @@ impl World {
         (promise.accepted, promise.single) = (true, promise.single || single);
     }
 
-    /// After a node has applied `commands`.
-    pub fn check_state(&mut self, at: usize, time: Time, commands: &[Command]) {
+    /// A command that reaches a log may take effect in a merge, even if it is never committed.
+    pub fn note_wishes(&mut self, commands: &[Command]) {
         for command in commands {
             if let Command::Remove { job } | Command::Cancel { job, .. } = command {
                 self.promises.entry(*job).and_modify(|promise| promise.unwanted = true);
             }
         }
+    }
+
+    /// After a node has applied `commands`.
+    pub fn check_state(&mut self, at: usize, time: Time, commands: &[Command]) {
         let state = &self.machines[at].process.as_ref().unwrap().state;
         for (id, job) in &state.jobs {
             let promise = self.promises.get_mut(id).unwrap();
