@@ -27,7 +27,7 @@ for job in "${!known[@]}"; do check "$job" run --local "$job" pg-*.txt; done
 
 for size in 3 4; do
   while ((${#pids[@]} < size)); do
-    "$program" --socket-dir "$lab/sockets" --data-dir "$lab/${#pids[@]}" 2>>"$lab/console" &
+    "$program" --socket-dir "$lab/sockets" --data-dir "$lab/${#pids[@]}" --slots 1 2>>"$lab/console" &
     pids+=($!)
   done
   for ((tries = 200; ; tries--)); do
@@ -39,7 +39,7 @@ for size in 3 4; do
   for ((node = 0; node < size; node++)); do
     for job in "${!known[@]}"; do
       check "$job" run "$job" pg-*.txt --data-dir "$lab/$node"
-      id=$("$program" submit "$job" pg-*.txt --data-dir "$lab/$node")
+      id=$("$program" submit "$job" pg-*.txt --whole-files --data-dir "$lab/$node")
       check "$job" result "$id" --data-dir "$lab/$(((node + 1) % size))"
     done
   done

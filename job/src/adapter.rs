@@ -62,6 +62,9 @@ impl<J: Job> Logic for Typed<J> {
         }
         input.for_each(target, task, |unit, target| match unit {
             Unit::Block(block) => job.map_block(&block, &mut Emit { target, block: block.bytes, scratch, job }, task),
+            Unit::File(name, bytes) => {
+                job.map_file(name, bytes, &mut Emit { target, block: bytes, scratch, job }, task)
+            }
             Unit::Row(row) => job.map_row(row, &mut Emit { target, block: &[], scratch, job }, task),
         })
     }

@@ -69,6 +69,12 @@ pub trait Job: Sized + 'static {
         bail!("the job does not implement `map_row`, so leave out --csv")
     }
 
+    /// With `--binary`, takes the place of `map`.
+    fn map_file(&self, file: &str, bytes: &[u8], emit: &mut Emit<Self>, task: &Task) -> Result<()> {
+        let _ = (file, bytes, emit, task);
+        bail!("the job does not implement `map_file`, so leave out --binary")
+    }
+
     /// With [`WHOLE_FILES`](Job::WHOLE_FILES), turns a file into the records that `map` gets as its lines.
     fn read(&self, file: &str, text: &str, task: &Task) -> Result<Vec<String>> {
         let _ = (file, task);

@@ -59,6 +59,8 @@ pub struct Setting {
     pub job: String,
     /// The JavaScript to run, if it is that kind of job.
     pub script: Option<Lines>,
+    /// The commands to run, if it is a shell job, as mr-node encodes them.
+    pub commands: Option<ByteBuf>,
     pub task: String,
     pub attempt: u32,
     pub node: String,
@@ -125,6 +127,8 @@ pub type Report = Result<Product, String>;
 pub struct Product {
     /// The name of the blob at the order's `output`, unless it is empty.
     pub blob: Option<Hash>,
+    /// The name of the archive of what a shell task left in `MR_OUT`, if anything.
+    pub files: Option<Hash>,
     /// What a sample task chose.
     pub bounds: Bounds,
     pub counters: Counters,

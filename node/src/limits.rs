@@ -26,6 +26,9 @@ pub const LOG: usize = 64 << 10;
 /// Bytes of a task's error that are kept.
 pub const ERROR: usize = 4 << 10;
 
+/// Failures that succeed elsewhere, beyond its successes, after which a node sits a job out. One may be chance.
+pub const BLAME: i64 = 2;
+
 /// Times that a task may lose its node before it is taken for the cause.
 pub const LOSSES: usize = 12;
 

@@ -146,3 +146,53 @@ fn four_rounds_of_pagerank() {
         assert!((rank - ranks[page.parse::<usize>().unwrap()]).abs() < 1e-12, "{page}: {json}");
     }
 }
+
+fn shell_example(name: &str) -> String {
+    format!("{}/examples/shell/{name}", env!("CARGO_MANIFEST_DIR"))
+}
+
+/// Runs the command that an example's opening comment shows, from a folder that holds the examples.
+fn as_it_says(lab: &Lab, name: &str) -> Ran {
+    std::os::unix::fs::symlink(concat!(env!("CARGO_MANIFEST_DIR"), "/examples"), lab.path("examples")).unwrap();
+    let text = fs::read_to_string(shell_example(name)).unwrap();
+    let command: Vec<_> = text.lines().filter_map(|line| line.strip_prefix("#   ")).collect();
+    lab.quoted(command.join("\n").strip_prefix("mr-node").unwrap())
+}
+
+#[test]
+fn word_count_in_python() {
+    let lab = Lab::new();
+    let expected = lab.words(500);
+    fs::rename(lab.path("words"), lab.path("books")).unwrap();
+    assert_eq!(as_it_says(&lab, "wordcount.py").ok(), expected);
+}
+
+#[test]
+fn a_parameter_sweep() {
+    let lab = Lab::new();
+    lab.write("rates.txt", "2.5\n3.2\n");
+    // The logistic map settles at 1 - 1/r, or swings between (r + 1 ± √((r - 3)(r + 1))) / 2r.
+    assert_eq!(as_it_says(&lab, "logistic.py").ok(), "2.5\t0.6000 0.6000\n3.2\t0.5130 0.7995\n");
+}
+
+#[test]
+fn converting_a_folder_of_binary_files() {
+    let lab = Lab::new();
+    lab.write("photos/a b.pgm", b"P5\n2 2\n255\n\x00\x0A\x0D\xFF");
+    lab.write("photos/c.pgm", b"P5\n1 1\n255\n\x20");
+    as_it_says(&lab, "negative.py").ok();
+    assert_eq!(fs::read(lab.path("negatives/files/a b.pgm")).unwrap(), b"P5\n2 2\n255\n\xFF\xF5\xF2\x00");
+    assert_eq!(fs::read(lab.path("negatives/files/c.pgm")).unwrap(), b"P5\n1 1\n255\n\xDF");
+}
+
+#[test]
+fn a_secondary_sort_as_in_hadoop() {
+    let lab = Lab::new();
+    lab.write("readings.txt", "a 1 9\nb 1 -3\na 2 10\nb 2 -20\na 3 -1\nc 1 0.5\nb 3 -2.5\n");
+    as_it_says(&lab, "hottest.sh").ok();
+    // The hashes of a, b and c are 97, 98 and 99.
+    assert_eq!(
+        [lab.read("hottest/part-00000"), lab.read("hottest/part-00001")],
+        ["b\t-2.5 on day 3\n", "a\t10 on day 2\nc\t0.5 on day 1\n"]
+    );
+}

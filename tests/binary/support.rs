@@ -93,6 +93,10 @@ impl Process {
         self.child.id()
     }
 
+    pub fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
@@ -176,7 +180,11 @@ impl Lab {
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(PROGRAM);
         command.args(arguments.split_whitespace()).current_dir(self.path("")).stdin(Stdio::null());
-        command.env_clear().env("HOME", self.path("home")).env("TMPDIR", self.path(""));
+        command
+            .env_clear()
+            .env("HOME", self.path("home"))
+            .env("TMPDIR", self.path(""))
+            .env("PATH", std::env::var_os("PATH").unwrap());
         command
     }
 
@@ -194,6 +202,22 @@ impl Lab {
         let mut process = Process::start(self.command(arguments).stdin(Stdio::piped()));
         process.child.stdin.take().unwrap().write_all(input.as_ref()).unwrap();
         process.wait()
+    }
+
+    /// Starts a command whose arguments are quoted as for a shell.
+    pub fn spawn_quoted(&self, arguments: &str) -> Process {
+        let (mut shell, plain) = (Command::new("/bin/sh"), self.command(""));
+        shell.args(["-c", &format!("exec {PROGRAM} {arguments}")]).current_dir(self.path("")).stdin(Stdio::null());
+        Process::start(shell.env_clear().envs(plain.get_envs().filter_map(|(name, value)| Some((name, value?)))))
+    }
+
+    #[track_caller]
+    pub fn quoted(&self, arguments: &str) -> Ran {
+        self.spawn_quoted(arguments).wait()
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap()
     }
 
     /// Runs a command against a node.

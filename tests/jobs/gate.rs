@@ -53,6 +53,11 @@ impl Job for Gate {
         Ok(())
     }
 
+    fn map_file(&self, file: &str, bytes: &[u8], emit: &mut Emit<Self>, _: &Task) -> Result<()> {
+        emit.pair(file, bytes.iter().map(|&byte| u64::from(byte)).sum::<u64>());
+        Ok(())
+    }
+
     fn partition(&self, word: &str, reducers: u32) -> Option<u32> {
         let is_unique = word.len() == 3 && word >= "c";
         Some(self.scatter.as_ref().filter(|_| is_unique)?.hash_one(word) as u32 % reducers)

@@ -50,7 +50,7 @@ impl<'a> Block<'a> {
 }
 
 /// The blocks of one piece of a split.
-pub(super) struct Blocks<'a> {
+pub struct Blocks<'a> {
     lines: &'a Lines,
     /// `None` once it has ended.
     source: Option<Box<dyn Read + Send>>,

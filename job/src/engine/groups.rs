@@ -73,6 +73,11 @@ impl<'a> Groups<'a> {
         Ok(Some((&self.key, Group { key: &self.key, values })))
     }
 
+    /// Whether no record is left.
+    pub fn is_empty(&self) -> bool {
+        self.values.merge.peek().is_none()
+    }
+
     /// Writes the groups as records again, combined.
     pub(super) fn write_combined(&mut self, out: &mut Writer) -> Result<()> {
         let rules = self.rules;

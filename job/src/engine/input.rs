@@ -35,12 +35,19 @@ pub enum Unit<'a> {
     /// While bad records may be skipped, it is one line.
     Block(Block<'a>),
     Row(Row<'a>),
+    /// A binary file's name and bytes.
+    File(&'a str, &'a [u8]),
 }
 
 /// The input of one map task.
 pub struct Input<'a>(pub(super) &'a [Lines]);
 
 impl Input<'_> {
+    /// For a job that reads them by itself.
+    pub fn pieces(&self) -> &[Lines] {
+        self.0
+    }
+
     /// Calls `map` on all of it, in order. An error should start with the file and line.
     pub fn for_each(
         &self,
@@ -52,6 +59,13 @@ impl Input<'_> {
         for lines in self.0 {
             if let Some(csv) = &lines.form.csv {
                 each_row(lines, csv, target, task, &mut map)?;
+                continue;
+            }
+            if lines.form.binary {
+                let (name, bytes) = (&lines.file, reading::whole(lines)?);
+                target.record(task, |target| {
+                    guarded(|| map(Unit::File(name, &bytes), target)).with_context(|| name.clone())
+                })?;
                 continue;
             }
             let mut blocks = Blocks::open(lines, &mut buffer)?;

@@ -24,7 +24,7 @@ use std::cmp::Ordering;
 use anyhow::{Error, Result};
 use serde_bytes::ByteBuf;
 
-pub use blocks::Block;
+pub use blocks::{Block, Blocks};
 pub use collector::Collector;
 pub use combine::{Combine, Number};
 pub use groups::{Group, Groups};

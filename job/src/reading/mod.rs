@@ -30,6 +30,8 @@ pub struct Form {
     /// Bytes of the decoded text to pass over.
     pub skip: u64,
     pub csv: Option<Csv>,
+    /// It is a whole file of any bytes, and not lines.
+    pub binary: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

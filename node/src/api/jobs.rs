@@ -9,7 +9,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::time::{sleep, timeout};
 
 use super::server::{reply, while_connected};
-use super::{Error, JobView, LogView, Progress, Server};
+use super::{Error, JobView, LogView, Manifest, Progress, Server};
 use crate::blob::transfer;
 use crate::limits;
 use crate::task::{Command, Job, JobId, Role, Stage, State, TaskId};
@@ -83,7 +83,7 @@ impl Server {
             |state: &State| state.jobs.get(&id).is_some_and(|job| job.ended.is_some() || has_parts(state, job));
         let look = |state: &State, job: &Job| Progress {
             job: JobView::new(state, id, job),
-            parts: has_parts(state, job).then(|| job.outputs(job.last_phase()).collect()),
+            result: has_parts(state, job).then(|| Manifest::of(job)),
         };
         let mut last = None;
         loop {

@@ -17,4 +17,4 @@ pub use client::Client;
 pub use doctor::Finding;
 pub use protocol::Error;
 pub use server::{Caller, Member, Server};
-pub use view::{JobState, JobView, LogView, Progress, StatusView};
+pub use view::{JobState, JobView, LogView, Manifest, Progress, StatusView};

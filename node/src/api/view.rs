@@ -20,6 +20,8 @@ pub struct JobView {
     pub error: Option<String>,
     /// How many attempts printed something.
     pub logs: u32,
+    /// The nodes whose failures succeeded elsewhere.
+    pub sitting_out: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub attempts: Option<Vec<AttemptView>>,
 }
@@ -64,8 +66,8 @@ pub struct LogView {
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Progress {
     pub job: JobView,
-    /// The result's parts in order, once it can be fetched. An empty part has no blob.
-    pub parts: Option<Vec<Option<Hash>>>,
+    /// Once it can be fetched.
+    pub result: Option<Manifest>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -105,9 +107,11 @@ pub struct StrangerView {
 impl JobView {
     pub(super) fn new(state: &State, id: JobId, job: &Job) -> Self {
         let count = |phase| Count { total: job.tally(phase).total, done: job.tally(phase).done };
+        let given_up = || format!("{} of its {} tasks failed", job.given_up, job.tally(Phase::Map).total);
         let job_state = match &job.stage {
             Stage::Unfinished if job.pending.len() == job.tasks.len() => JobState::Queued,
             Stage::Unfinished => JobState::Running,
+            Stage::Done if job.given_up > 0 => JobState::Failed,
             Stage::Done => JobState::Done,
             Stage::Failed(_) => JobState::Failed,
             Stage::Cancelled(_) | Stage::Abandoned => JobState::Cancelled,
@@ -122,7 +126,8 @@ impl JobView {
             reduces: count(Phase::Reduce),
             counters: job.counters.clone(),
             waiting: waiting(state, id, job),
-            error: job.stage.cause().map(str::to_owned),
+            error: job.stage.cause().map(str::to_owned).or_else(|| (job.given_up > 0).then(given_up)),
+            sitting_out: job.sitting_out().map(|node| state.name(node)).collect(),
             logs: job.logs,
             attempts: None,
         }
@@ -147,9 +152,36 @@ impl JobView {
     }
 }
 
+/// What a result is made of.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Manifest {
+    /// In order. An empty part has no blob.
+    pub parts: Vec<Option<Hash>>,
+    /// Archives of what tasks left in `MR_OUT`.
+    pub files: Vec<Hash>,
+    /// Why each task that was given up failed.
+    pub failures: Vec<String>,
+}
+
+impl Manifest {
+    pub(super) fn of(job: &Job) -> Self {
+        let mut parts: Vec<_> = job.outputs(job.last_phase()).collect();
+        // With no reduce there is a part for each map, and most may be empty.
+        if job.spec.reducers == 0 {
+            parts.retain(Option::is_some);
+            parts.resize(parts.len().max(1), None);
+        }
+        let last_states = job.tasks.values().filter_map(|task| Some(&task.attempts.last()?.state));
+        let failures = last_states
+            .filter_map(|state| if let AttemptState::Failed(cause) = state { Some(cause.clone()) } else { None });
+        let files = job.tasks.values().filter_map(|task| task.files()).collect();
+        Self { parts, files, failures: failures.filter(|_| job.given_up > 0).collect() }
+    }
+}
+
 impl Progress {
     /// Whether no more will follow.
     pub fn is_final(&self) -> bool {
-        self.parts.is_some() || self.job.end.is_some()
+        self.result.is_some() || self.job.end.is_some()
     }
 }

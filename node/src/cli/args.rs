@@ -8,6 +8,8 @@ use clap::builder::FalseyValueParser;
 use clap::{Args, Parser, Subcommand, value_parser};
 use encoding_rs::Encoding;
 
+use crate::task::shell::Shell;
+
 const EXAMPLES: &str = "\
 Examples:
   mr-node run wordcount books/          count words, with or without a node
@@ -44,6 +46,14 @@ pub enum Command {
     },
     /// Store a job safely in the cluster, and print its id
     Submit(JobArgs),
+    /// Run a job that is given in Hadoop Streaming's flags
+    ///
+    /// They are -input, -output, -mapper, -combiner, -reducer, -file, -files, -cmdenv, -numReduceTasks, -partitioner,
+    /// -D and -jobconf. It also takes --local.
+    Streaming {
+        #[arg(required = true, allow_hyphen_values = true, trailing_var_arg = true, value_name = "FLAG")]
+        flags: Vec<String>,
+    },
     /// Wait for a job to end
     Wait(JobRef),
     /// Deliver a job's result, waiting for it if need be
@@ -147,7 +157,7 @@ pub struct ShareArgs {
 
 #[derive(Args)]
 pub struct JobArgs {
-    /// wordcount, index, grep, sort, a .js file, or an executable built on mr-job
+    /// wordcount, index, grep, sort, a .js file, `shell`, or an executable built on mr-job
     #[arg(value_name = "JOB")]
     pub program: PathBuf,
     /// Files, folders, quoted globs, `-` for standard input, or job:ID for an earlier result
@@ -195,6 +205,37 @@ pub struct JobArgs {
     /// Tolerate this many records on which `map` fails; they are counted, logged and left out
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub skip_bad_records: u64,
+    /// Give each map task one file, byte for byte; for Rust and shell jobs
+    #[arg(long, group = "split", conflicts_with_all = ["csv", "encoding", "skip_lines"])]
+    pub binary: bool,
+    /// Run at most this many of the job's tasks on a node at once
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    pub tasks_per_node: Option<u32>,
+    /// With no reduce: deliver what succeeded, and list the inputs that failed
+    #[arg(long)]
+    pub keep_going: bool,
+    /// For `shell`: reads lines, and prints `key⇥value` lines
+    #[arg(long, value_name = "CMD")]
+    pub mapper: Option<String>,
+    /// For `shell`: shrinks some of a map's sorted lines, and keeps their keys
+    #[arg(long, value_name = "CMD", requires = "mapper")]
+    pub combiner: Option<String>,
+    /// For `shell`: reads the mappers' lines, sorted by key
+    #[arg(long, value_name = "CMD", requires = "mapper")]
+    pub reducer: Option<String>,
+    /// For `shell`: runs once for each line of input, which is $1
+    #[arg(long, group = "split", value_name = "CMD", conflicts_with_all = ["mapper", "csv"])]
+    pub each: Option<String>,
+    #[arg(skip)]
+    pub streaming: Option<Streaming>,
+}
+
+/// What `streaming` has made of its flags.
+pub struct Streaming {
+    pub shell: Shell,
+    pub name: Option<String>,
+    /// Side files, each with its alias.
+    pub files: Vec<(PathBuf, Option<String>)>,
 }
 
 #[derive(Args)]

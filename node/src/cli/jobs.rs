@@ -3,13 +3,13 @@
 use std::io::{self, Write};
 
 use anyhow::Result;
-use mr_job::protocol::Hash;
 
 use super::args::{JobRef, OutputArgs, Target};
 use super::output::Output;
 use super::progress::Meter;
 use super::report;
-use crate::api::{Client, Error, JobState, JobView, Progress};
+use super::text::note;
+use crate::api::{Client, Error, JobState, JobView, Manifest, Progress};
 use crate::task::JobId;
 
 /// Shows a job's progress until it ends or, with `until_parts`, until its result can be fetched.
@@ -18,19 +18,21 @@ pub async fn follow(client: &mut Client, job: JobId, until_parts: bool) -> Resul
     client.watch(job, until_parts, |view| meter.show(view)).await
 }
 
-/// The parts to deliver, or why there are none.
-pub fn parts_of(progress: &Progress) -> Result<Vec<Option<Hash>>> {
-    let Progress { job: JobView { id, state, error, reduces, .. }, parts } = progress;
-    let Some(mut parts) = parts.clone() else {
-        let ended = if *state == JobState::Cancelled { "was cancelled" } else { "failed" };
-        return Err(Error::Failed(format!("job {id} {ended}: {}", error.as_deref().unwrap_or_default())).into());
-    };
-    // With no reduce there is a part for each map, and most may be empty.
-    if reduces.total == 0 {
-        parts.retain(Option::is_some);
-        parts.resize(parts.len().max(1), None);
-    }
-    Ok(parts)
+/// What there is to deliver, or why there is nothing.
+pub fn manifest(Progress { job, result }: &Progress) -> Result<&Manifest> {
+    result.as_ref().ok_or_else(|| failure(job))
+}
+
+fn failure(JobView { id, state, error, .. }: &JobView) -> anyhow::Error {
+    let ended = if *state == JobState::Cancelled { "was cancelled" } else { "failed" };
+    Error::Failed(format!("job {id} {ended}: {}", error.as_deref().unwrap_or_default())).into()
+}
+
+/// As `manifest`, but if tasks were given up, it lists them and fails.
+pub fn whole(progress: &Progress) -> Result<&Manifest> {
+    let manifest = manifest(progress)?;
+    manifest.failures.iter().for_each(|cause| note(format!("Failed: {cause}")));
+    if manifest.failures.is_empty() { Ok(manifest) } else { Err(failure(&progress.job)) }
 }
 
 pub async fn wait(target: &Target, job: &JobRef) -> Result<()> {
@@ -39,15 +41,16 @@ pub async fn wait(target: &Target, job: &JobRef) -> Result<()> {
     if target.json {
         report::job(&client.job(id).await?, true)?;
     }
-    parts_of(&progress).map(drop)
+    whole(&progress).map(drop)
 }
 
 pub async fn result(target: &Target, job: &JobRef, args: OutputArgs) -> Result<()> {
     let mut output = Output::prepare(args.folder.as_deref())?;
     let (mut client, id) = target.find(job).await?;
-    let parts = parts_of(&follow(&mut client, id, false).await?)?;
-    output.gather(&mut client, id, &parts, None).await?;
-    output.publish().await
+    let progress = follow(&mut client, id, false).await?;
+    output.gather(&mut client, id, manifest(&progress)?, None).await?;
+    output.publish().await?;
+    whole(&progress).map(drop)
 }
 
 pub async fn logs(target: &Target, job: &JobRef) -> Result<()> {

@@ -11,6 +11,7 @@ mod progress;
 mod report;
 mod run;
 mod sources;
+mod streaming;
 mod text;
 
 use std::future::poll_fn;
@@ -95,6 +96,7 @@ async fn dispatch(Cli { command, node, target }: Cli) -> Result<()> {
     match command {
         Command::Run { job, output, local, share } => run::run(&target, job, output, local, share).await,
         Command::Submit(job) => run::submit(&target, job).await,
+        Command::Streaming { flags } => streaming::run(target, flags).await,
         Command::Wait(job) => interruptible(jobs::wait(&target, &job)).await,
         Command::Result { job, output } => interruptible(jobs::result(&target, &job, output)).await,
         Command::Jobs => report::jobs(&target.connect().await?.jobs().await?, target.json),

@@ -2,15 +2,17 @@
 
 use std::collections::HashMap;
 use std::fs::{self, File, Permissions};
-use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::io::{self, BufReader, ErrorKind, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use mr_job::protocol::Hash;
 use tempfile::TempDir;
+use tokio::task::block_in_place;
 
-use crate::api::Client;
+use super::text::note;
+use crate::api::{Client, Error, Manifest};
 use crate::blob::Store;
 use crate::disk;
 use crate::task::JobId;
@@ -21,13 +23,15 @@ pub struct Output {
     /// On the same file system as `folder`, so that parts move there by renaming.
     scratch: TempDir,
     parts: Vec<PathBuf>,
+    /// Whether no task was given up.
+    is_whole: bool,
 }
 
 impl Output {
     /// Refuses a folder that is in use.
     pub fn prepare(folder: Option<&Path>) -> Result<Self> {
         let folder = folder.map(vacant).transpose()?;
-        Ok(Self { scratch: scratch(folder.as_deref())?, folder, parts: Vec::new() })
+        Ok(Self { scratch: scratch(folder.as_deref())?, folder, parts: Vec::new(), is_whole: false })
     }
 
     /// A folder for a machine that works alone to keep its blobs in.
@@ -44,12 +48,20 @@ impl Output {
         &mut self,
         client: &mut Client,
         job: JobId,
-        parts: &[Option<Hash>],
+        Manifest { parts, files, failures }: &Manifest,
         own: Option<&Store>,
     ) -> Result<()> {
         let staged = self.staged();
-        self.parts.drain(..).try_for_each(fs::remove_file)?;
-        fs::create_dir_all(&staged)?;
+        if staged.exists() {
+            fs::remove_dir_all(&staged)?;
+        }
+        fs::create_dir(&staged)?;
+        (self.parts, self.is_whole) = (Vec::new(), failures.is_empty());
+        for &blob in files {
+            let archive = tempfile::tempfile_in(self.scratch.path())?;
+            client.get(job, blob, &archive).await?;
+            block_in_place(|| unpack(archive, &staged.join("files")))?;
+        }
         // Names must sort as the parts do, however many there are.
         let width = parts.len().saturating_sub(1).to_string().len().max(5);
         let mut fetched = HashMap::<Hash, PathBuf>::new();
@@ -76,6 +88,15 @@ impl Output {
     pub async fn publish(self) -> Result<()> {
         let Some(folder) = &self.folder else {
             let parts = self.parts.clone();
+            let files = self.staged().join("files");
+            if files.exists() {
+                let kept = tempfile::Builder::new()
+                    .prefix("mr-node-files-")
+                    .tempdir_in(disk::parent(self.scratch.path()))?
+                    .keep();
+                fs::rename(files, &kept)?;
+                note(format!("With no -o, the files from MR_OUT are in {}.", kept.display()));
+            }
             return disk::blocking(move || {
                 let mut out = io::stdout().lock();
                 parts.iter().try_for_each(|part| io::copy(&mut File::open(part)?, &mut out).map(drop))?;
@@ -83,7 +104,9 @@ impl Output {
             })
             .await;
         };
-        File::create(self.staged().join("_SUCCESS"))?;
+        if self.is_whole {
+            File::create(self.staged().join("_SUCCESS"))?;
+        }
         let moved = fs::create_dir_all(disk::parent(folder)).and_then(|()| fs::rename(self.staged(), folder));
         if let Err(error) = moved {
             let kept = self.staged();
@@ -93,6 +116,28 @@ impl Output {
         }
         Ok(())
     }
+}
+
+/// Unpacks plain files only, and under no name that leads out of `folder` or is taken.
+fn unpack(archive: File, folder: &Path) -> Result<()> {
+    for entry in tar::Archive::new(BufReader::new(archive)).entries()? {
+        let mut entry = entry?;
+        let (name, mode) = (entry.path()?.into_owned(), 0o666 | entry.header().mode()? & 0o111);
+        ensure!(disk::stays_inside(&name), "a task's file is named {}, outside its folder", name.display());
+        let path = folder.join(&name);
+        match fs::create_dir_all(disk::parent(&path))
+            .and_then(|()| File::options().write(true).create_new(true).mode(mode).open(&path))
+        {
+            Err(error) if matches!(error.kind(), ErrorKind::AlreadyExists | ErrorKind::NotADirectory) => {
+                bail!(Error::Failed(format!(
+                    "two tasks wrote {} in MR_OUT; put $MR_TASK_ID in the name",
+                    name.display()
+                )));
+            }
+            file => io::copy(&mut entry, &mut file?)?,
+        };
+    }
+    Ok(())
 }
 
 /// A hidden folder on the file system that `output` is to be on, or else with the temporary files.

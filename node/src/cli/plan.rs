@@ -47,8 +47,8 @@ impl Plan {
         let params = Params::from_iter(args.params.clone());
         let params_size: usize = params.iter().map(|(name, value)| name.len() + value.len()).sum();
         ensure!(params_size <= limits::PARAMS, "the parameters are over {} KiB together", limits::PARAMS >> 10);
-        let path = args.program.clone();
-        let (code, params) = blocking(move || Code::read(&path, &params).map(|code| (code, params))).await?;
+        let (code, args, params) =
+            blocking(move || Code::read(&args, &params).map(|code| (code, args, params))).await?;
 
         let name = args.program.display();
         let asks_for_reduce = args.reducers.is_some() || args.sorted;
@@ -63,6 +63,15 @@ impl Plan {
             "{name} reads whole files, so leave out --split-lines"
         );
 
+        let takes_bytes = matches!(code.program, Program::Shell(_) | Program::Executable { .. }) && !code.whole_files;
+        ensure!(takes_bytes || !args.binary, "{name} reads text, so leave out --binary");
+        ensure!(
+            code.map_only || !args.keep_going,
+            "{name} has a reduce, which needs every map, so leave out --keep-going"
+        );
+        let is_shell = matches!(code.program, Program::Shell(_));
+        ensure!(!is_shell || args.skip_bad_records == 0, "a command's records cannot be skipped; see --keep-going");
+
         let mut spool = Spool::default();
         let found = spool.gather(target, &args.input).await?;
         blocking(move || Self::lay_out(args, params, code, found, spool, durable)).await
@@ -76,28 +85,40 @@ impl Plan {
         mut spool: Spool,
         durable: bool,
     ) -> Result<Self> {
-        let options =
-            Options { encoding: args.encoding, skip_lines: args.skip_lines, csv: args.csv, delimiter: args.delimiter };
+        let is_shell = matches!(code.program, Program::Shell(_));
+        let (per_file, lines_each) =
+            (args.whole_files || args.binary, args.split_lines.or(args.each.as_ref().map(|_| 1)));
+        let options = Options {
+            binary: args.binary,
+            whole: is_shell && per_file,
+            encoding: args.encoding,
+            skip_lines: args.skip_lines,
+            csv: args.csv,
+            delimiter: args.delimiter,
+        };
         let (mut files, mut witnesses) = (Vec::new(), Vec::new());
         for found in found {
             let (file, witness) = input::examine(found, options)?;
-            let file = if args.split_lines.is_some() && !input::can_be_cut(&file) { spool.expand(file)? } else { file };
-            files.extend((file.extent.len > 0 || code.whole_files).then_some(file));
+            let file = if lines_each.is_some() && !input::can_be_cut(&file) { spool.expand(file)? } else { file };
+            files.extend((file.extent.len > 0 || code.whole_files || args.binary || options.whole).then_some(file));
             witnesses.push(witness);
         }
         let weight = files.iter().map(input::weight).sum();
-        let reducers = if code.map_only { 0 } else { args.reducers.unwrap_or(input::default_reducers(weight)) };
+        // A command may total its whole input.
+        let usual = if is_shell { 1 } else { input::default_reducers(weight) };
+        let reducers = if code.map_only { 0 } else { args.reducers.unwrap_or(usual) };
         let is_sorted = (code.sorted || args.sorted) && reducers > 1;
         let sample = is_sorted.then(|| input::sample(&files, reducers, code.whole_files)).transpose()?;
-        let by = match (args.split_lines, args.split_size.unwrap_or(input::default_split_size(weight))) {
-            _ if args.whole_files => SplitBy::File,
+        let by = match (lines_each, args.split_size.unwrap_or(input::default_split_size(weight))) {
+            _ if per_file => SplitBy::File,
             (Some(lines), _) => SplitBy::Lines(lines),
             (None, size) if code.whole_files => SplitBy::Files(size),
+            (None, size) if is_shell => SplitBy::SizeApart(size),
             (None, size) => SplitBy::Size(size),
         };
-        let (side_chunk, side_files) = side_files(&args.files)?.unzip();
+        let (side_chunk, side_files) = side_files(&args, is_shell)?.unzip();
         let spec = Spec {
-            name: args.program.to_string_lossy().into_owned(),
+            name: args.streaming.and_then(|streaming| streaming.name).unwrap_or(args.program.display().to_string()),
             program: code.program,
             params,
             side_files,
@@ -106,6 +127,8 @@ impl Plan {
             max_attempts: args.max_attempts,
             task_timeout: args.task_timeout,
             bad_records: args.skip_bad_records,
+            tasks_per_node: args.tasks_per_node,
+            keep_going: args.keep_going,
             durable,
         };
         let (chunks, size) = (code.chunk.into_iter().chain(side_chunk).collect(), input::size(&files));

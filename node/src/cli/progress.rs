@@ -32,7 +32,7 @@ impl Meter {
     }
 
     pub fn for_tasks() -> Self {
-        let meter = Self::new("{prefix:7} [{bar:30}] {pos}/{len} {elapsed} {wide_msg}", 0);
+        let meter = Self::new("{prefix:7} [{bar:30}] {pos}/{len} {elapsed}, about {eta} left {wide_msg}", 0);
         if !meter.bar.is_hidden() {
             meter.bar.enable_steady_tick(Duration::from_millis(500));
         }

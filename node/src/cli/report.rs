@@ -105,6 +105,11 @@ pub fn job(job: &JobView, json: bool) -> Result<()> {
         let [state, maps, reduces] = summary(job);
         let mut facts = vec![row!["job", format!("{} ({})", job.id, job.name)], row!["state", state]];
         facts.extend(job.waiting.iter().map(|reason| row!["waiting for", reason]));
+        facts.extend(
+            job.sitting_out
+                .iter()
+                .map(|node| row!["sitting out", format!("{node}, whose failures succeeded elsewhere")]),
+        );
         facts.extend(job.error.iter().map(|error| row!["cause", error]));
         facts.extend([row!["maps", maps], row!["reduces", reduces], row!["time", took(job.start, job.end)]]);
         table(out, facts)?;

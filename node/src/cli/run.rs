@@ -7,13 +7,13 @@ use anyhow::Result;
 use tokio::time::timeout;
 
 use super::args::{JobArgs, OutputArgs, ShareArgs, Target};
-use super::jobs::{follow, parts_of};
+use super::jobs::{follow, manifest, whole};
 use super::output::Output;
 use super::plan::{Originals, Plan};
 use super::progress::Meter;
 use super::text::{counted, duration, note};
 use super::{interruptible, report, tell};
-use crate::api::{Client, Error, JobView};
+use crate::api::{Client, Error, Progress};
 use crate::app::{Alone, Share};
 use crate::blob::Store;
 use crate::limits;
@@ -34,19 +34,19 @@ pub async fn run(target: &Target, job: JobArgs, output: OutputArgs, local: bool,
     let work = async {
         let mut output = Output::prepare(output.folder.as_deref())?;
         let plan = Plan::new(target, job, false).await?;
-        let view = match choose(target, local).await? {
+        let progress = match choose(target, local).await? {
             Ok(mut client) => {
                 opened = true;
                 send(plan, id, &mut client, false).await?;
                 target.remember(id);
                 note(format!("Running job {id} on the cluster."));
-                let view = collect(&mut client, id, &mut output, None, target.json).await?;
+                let progress = collect(&mut client, id, &mut output, None, target.json).await?;
                 logs.extend(
                     format!("Its tasks printed something; see `mr-node logs {id}`.\n")
                         .bytes()
-                        .filter(|_| view.logs > 0),
+                        .filter(|_| progress.job.logs > 0),
                 );
-                view
+                progress
             }
             Err(reason) => {
                 let share = Share { name: None, slots: share.slots, memory: share.memory, exec: true };
@@ -66,7 +66,8 @@ pub async fn run(target: &Target, job: JobArgs, output: OutputArgs, local: bool,
         };
         opened = false;
         output.publish().await?;
-        Ok(view)
+        whole(&progress)?;
+        Ok(progress.job)
     };
     // The cause of a failure comes before the logs.
     let outcome = interruptible(work).await.map_err(|error| if logs.is_empty() { error } else { tell(&error).into() });
@@ -130,19 +131,22 @@ async fn collect(
     output: &mut Output,
     own: Option<&Store>,
     details: bool,
-) -> Result<JobView> {
+) -> Result<Progress> {
     let mut tries = 1..TRIES;
-    let view = loop {
+    let mut progress = loop {
         let progress = follow(client, id, true).await?;
-        match output.gather(client, id, &parts_of(&progress)?, own).await {
-            Ok(()) => break progress.job,
+        match output.gather(client, id, manifest(&progress)?, own).await {
+            Ok(()) => break progress,
             Err(error) if error.is::<Error>() && tries.next().is_some() => {}
             Err(error) => return Err(error),
         }
     };
     // The result is here, whether or not the cluster can be told.
     let delivered = client.deliver(id).await;
-    if details && delivered.is_ok() { client.job(id).await } else { Ok(view) }
+    if details && delivered.is_ok() {
+        progress.job = client.job(id).await?;
+    }
+    Ok(progress)
 }
 
 /// Cancels a job that its command has given up on. The first connection may be in mid-message.

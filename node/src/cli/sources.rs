@@ -9,7 +9,7 @@ use mr_job::protocol::{Extent, Lines};
 use mr_job::reading::{self, Form};
 
 use super::args::{JobRef, Target};
-use super::jobs::{follow, parts_of};
+use super::jobs::{follow, whole};
 use super::output::scratch;
 use crate::disk::blocking;
 use crate::input::{self, Found};
@@ -59,7 +59,7 @@ impl Spool {
     async fn fetch_result(&mut self, target: &Target, id: &str) -> Result<Vec<Found>> {
         let (mut client, id) = target.find(&JobRef { id: id.to_owned() }).await?;
         let mut found = Vec::new();
-        for (index, blob) in parts_of(&follow(&mut client, id, false).await?)?.into_iter().enumerate() {
+        for (index, blob) in whole(&follow(&mut client, id, false).await?)?.parts.clone().into_iter().enumerate() {
             let Some(blob) = blob else { continue };
             let (file, path) = self.create()?;
             client.get(id, blob, &file).await?;

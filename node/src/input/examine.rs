@@ -20,6 +20,10 @@ pub struct Options {
     pub skip_lines: u64,
     pub csv: bool,
     pub delimiter: Option<u8>,
+    /// The bytes are taken as they are.
+    pub binary: bool,
+    /// The extent stays the whole file, so that it can be copied.
+    pub whole: bool,
 }
 
 /// All the records of a file, up to the length that it has now.
@@ -32,6 +36,9 @@ pub fn examine(Found { path, name, is_result }: Found, options: Options) -> Resu
     let form = Form { compression: Compression::of(&start), ..Form::default() };
     let extent = Extent { path: witness.path.clone(), offset: 0, len: witness.len };
     let mut lines = Lines { extent, file: name, first_line: 1, form };
+    if options.binary {
+        return Ok((Lines { form: Form { binary: true, ..Form::default() }, ..lines }, witness));
+    }
     if lines.form.compression.is_some() {
         start.clear();
         reading::open(&lines)?.take(BOM).read_to_end(&mut start).with_context(|| reading::unreadable(&lines))?;
@@ -49,7 +56,7 @@ pub fn examine(Found { path, name, is_result }: Found, options: Options) -> Resu
     if options.csv {
         header::take(&mut lines, options.delimiter)?;
     }
-    if lines.form.compression.is_none() && encoding.is_none() {
+    if lines.form.compression.is_none() && encoding.is_none() && !options.whole {
         let skip = std::mem::take(&mut lines.form.skip).min(lines.extent.len);
         (lines.extent.offset, lines.extent.len) = (skip, lines.extent.len - skip);
     }
@@ -60,5 +67,5 @@ pub fn examine(Found { path, name, is_result }: Found, options: Options) -> Resu
 pub fn can_be_cut(Lines { form, .. }: &Lines) -> bool {
     let keeps_line_ends =
         |name: &String| Encoding::for_label(name.as_bytes()).is_some_and(Encoding::is_ascii_compatible);
-    form.compression.is_none() && form.skip == 0 && form.encoding.iter().all(keeps_line_ends)
+    form.compression.is_none() && form.skip == 0 && !form.binary && form.encoding.iter().all(keeps_line_ends)
 }

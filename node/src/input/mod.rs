@@ -36,6 +36,8 @@ const BATCH_PIECES: usize = 2_000;
 pub enum SplitBy {
     /// About this many bytes, of one file or several.
     Size(u64),
+    /// About this many bytes of one file.
+    SizeApart(u64),
     /// About this many bytes of whole files.
     Files(u64),
     /// This many lines or rows of one file.

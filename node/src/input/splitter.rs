@@ -76,12 +76,13 @@ impl Splitter {
         check_count(self.count)?;
         Ok(Some(match self.by {
             SplitBy::Lines(lines) if can_be_cut(&first) => vec![self.cut(first, 1, lines)?],
-            SplitBy::Size(size) if can_be_cut(&first) && first.extent.len > size => {
+            SplitBy::Size(size) | SplitBy::SizeApart(size) if can_be_cut(&first) && first.extent.len > size => {
                 // Even shares, so that the last is not a sliver.
                 let share = first.extent.len.div_ceil(first.extent.len.div_ceil(size));
                 vec![self.cut(first, share, 1)?]
             }
             SplitBy::Size(size) | SplitBy::Files(size) => self.pack(first, size),
+            SplitBy::SizeApart(_) => self.pack(first, 0),
             SplitBy::Lines(_) | SplitBy::File => vec![first],
         }))
     }
@@ -90,7 +91,7 @@ impl Splitter {
         let (mut room, mut split) = (size.saturating_sub(weight(&first)), vec![first]);
         self.cutter = None;
         while split.len() < limits::FILES_PER_SPLIT
-            && let Some(file) = self.files.pop_front_if(|file| weight(file) <= room)
+            && let Some(file) = self.files.pop_front_if(|file| weight(file) <= room && size > 0)
         {
             room -= weight(&file);
             split.push(file);

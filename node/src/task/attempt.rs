@@ -1,18 +1,20 @@
 //! One attempt on this node: fetch what it needs, have a runner do it, and store what it made.
 
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use mr_job::protocol::{Bounds, Extent, Hash, Lines, Order, Product, Setting, Work};
+use tempfile::TempPath;
 use tokio::time::sleep;
 
 use super::runner::{Pool, Printed};
 use super::state::Outcome;
-use super::{AttemptId, Phase, Program, Role, Site, Spec, State, TaskId};
+use super::{AttemptId, Phase, Program, Role, Site, Spec, State, TaskId, shell};
 use crate::blob::{Gathered, Unfetched};
 use crate::input::{Piece, Split};
-use crate::limits;
 use crate::p2p::NodeId;
+use crate::{limits, wire};
 
 const RETRY: Duration = Duration::from_millis(100);
 
@@ -26,7 +28,6 @@ struct Brief {
     /// For a reduce, each map's output and the node to fetch it from.
     map_outputs: Vec<(Hash, NodeId)>,
     role: Role,
-    flush: bool,
 }
 
 impl Brief {
@@ -48,7 +49,6 @@ impl Brief {
             inputs: job.inputs(id.task).map(input).collect::<Option<_>>()?,
             map_outputs: maps.into_iter().flatten().map(map_output).collect::<Option<_>>()?,
             role: job.role(phase),
-            flush: job.safeguards(job.role(phase)),
         })
     }
 
@@ -111,13 +111,17 @@ async fn execute(
     gathered: &Gathered,
     printed: &mut Printed,
 ) -> Result<Product> {
-    let Brief { spec, bounds, split, role, flush, .. } = brief;
+    let Brief { spec, bounds, split, role, .. } = brief;
     let (store, executable, reducers) = (&site.blobs.store, spec.executable(), spec.reducers);
     let lines = |split: Option<Split>| split.map_or(Ok(Vec::new()), |split| lines(site, split));
+    ensure!(site.info.can_run(&spec.program), "this node does not run such jobs");
+    let commands = if let Program::Shell(shell) = &spec.program { Some(wire::encode(shell).into()) } else { None };
+    let leftovers = commands.is_some();
     let script = if let Program::Script(source) = spec.program { Some(source) } else { None };
     let setting = Setting {
         job: spec.name,
         script: lines(script)?.pop(),
+        commands,
         task: id.task.to_string(),
         attempt: id.number,
         node: site.info.name.clone(),
@@ -134,20 +138,36 @@ async fn execute(
     };
     let output = store.draft();
     let order = Order { setting, work, memory: engine_memory(site), output: output.to_owned() };
-    anyhow::ensure!(executable.is_none() || site.info.exec, "this node was started with --no-exec");
+    let leftovers = leftovers.then(|| Leftovers(output.to_owned()));
     let report = pool.run(executable.map(|blob| store.path(blob)), &order, spec.task_timeout, printed).await;
     // A runner that was lost cannot say where it was, but its split says roughly.
     let report = report.map_err(|error| place.into_iter().fold(error, anyhow::Error::context))?;
     let product = report.map_err(|error| anyhow!(error))?;
-    if let Some(blob) = product.blob {
-        let pin = role.pin(id.job);
+    let files =
+        leftovers.as_ref().zip(product.files).map(|(Leftovers(path), blob)| (path.with_extension(shell::FILES), blob));
+    let files =
+        files.map(|(path, blob)| TempPath::try_from_path(path).map(|path| (path, blob, Role::Result))).transpose()?;
+    for (draft, blob, role) in product.blob.map(|blob| (output, blob, role)).into_iter().chain(files) {
+        let (pin, flush) = (role.pin(id.job), spec.durable && role == Role::Result);
         let stored = site.blobs.on_disk(move |store| {
-            store.insert(output, blob, &pin)?;
+            store.insert(draft, blob, &pin)?;
             if flush { store.flush(blob, &pin) } else { Ok(()) }
         });
         stored.await.context("cannot store the task's output")?;
     }
     Ok(product)
+}
+
+/// Clears up after a shell task whose runner was killed. It holds the path of the task's output.
+struct Leftovers(PathBuf);
+
+impl Drop for Leftovers {
+    fn drop(&mut self) {
+        let [folder, files] = [shell::FOLDER, shell::FILES].map(|extension| self.0.with_extension(extension));
+        if folder.exists() {
+            std::thread::spawn(move || (std::fs::remove_dir_all(folder), std::fs::remove_file(files)));
+        }
+    }
 }
 
 fn lines(site: &Site, split: Split) -> Result<Vec<Lines>> {

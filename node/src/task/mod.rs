@@ -11,6 +11,7 @@ mod keeper;
 mod runner;
 mod scheduler;
 pub mod script;
+pub mod shell;
 mod spec;
 mod state;
 #[cfg(test)]
@@ -62,10 +63,11 @@ impl Site {
     }
 }
 
-/// Turns this process into a runner of built-in and JavaScript jobs.
+/// Turns this process into a runner of built-in, JavaScript and shell jobs.
 pub fn serve_as_runner() -> ! {
     mr_job::runner::serve(|engine, mut order| match order.setting.script.take() {
         Some(source) => script::run(engine, order, &source),
+        None if let Some(shell) = &order.setting.commands => shell::run(engine, &order, &crate::wire::decode(shell)?),
         None => {
             (builtin::BuiltIn::named(&order.setting.job).context("there is no such built-in job")?.run)(engine, order)
         }

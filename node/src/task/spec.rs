@@ -6,6 +6,7 @@ use mr_job::protocol::{Hash, Params};
 use serde::{Deserialize, Serialize};
 
 use super::Nonce;
+use super::shell::Shell;
 use crate::input::Split;
 
 /// A job as it was submitted, apart from its splits.
@@ -24,6 +25,9 @@ pub struct Spec {
     pub task_timeout: Option<Duration>,
     /// How many records may fail in `map`, in all.
     pub bad_records: u64,
+    pub tasks_per_node: Option<u32>,
+    /// With no reduce: a task that keeps failing is given up, and the rest go on.
+    pub keep_going: bool,
     /// `submit` keeps two flushed copies. `run` keeps one, and its client stays until it has the result.
     pub durable: bool,
 }
@@ -33,6 +37,7 @@ pub enum Program {
     #[default]
     BuiltIn,
     Script(Split),
+    Shell(Shell),
     Executable {
         blob: Hash,
         platform: String,
@@ -61,7 +66,7 @@ pub struct NodeInfo {
     pub name: String,
     pub slots: u32,
     pub platform: String,
-    /// Whether it runs users' executables.
+    /// Whether it runs users' executables and commands.
     pub exec: bool,
     /// It is handing its blobs over, so its copies can be fetched but do not count.
     pub leaving: bool,
@@ -74,6 +79,7 @@ impl NodeInfo {
         self.slots > 0
             && match program {
                 Program::BuiltIn | Program::Script(_) => true,
+                Program::Shell(_) => self.exec,
                 Program::Executable { platform, .. } => self.exec && *platform == self.platform,
             }
     }

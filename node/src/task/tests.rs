@@ -110,7 +110,7 @@ impl World {
 
 fn done(output: u8, micros: u64) -> Outcome {
     let counters = [("records".to_owned(), 1)].into();
-    Outcome::Done(Product { blob: Some(Hash([output; 32])), bounds: Vec::new(), counters }, micros)
+    Outcome::Done(Product { blob: Some(Hash([output; 32])), counters, ..Product::default() }, micros)
 }
 
 #[test]

@@ -27,6 +27,8 @@ pub fn waiting(state: &State, id: JobId, job: &Job) -> Option<String> {
         "the rest of its input".to_owned()
     } else if state.living().any(|(_, node)| node.info.can_run(&job.spec.program)) {
         "a free slot".to_owned()
+    } else if job.is_shell() {
+        "a node that has slots and was not started with --no-exec".to_owned()
     } else if let Program::Executable { platform, .. } = &job.spec.program {
         format!("a node on {platform} that has slots and was not started with --no-exec")
     } else {

@@ -95,7 +95,7 @@ impl World {
 
     fn make_trouble(&mut self) {
         let (at, now) = (self.rng.random_range(0..self.machines.len()), self.now);
-        let job = JobId(self.rng.random_range(0..=self.promises.len() as u64));
+        let job = JobId(self.rng.random::<u64>().checked_rem(self.promises.len() as u64).unwrap_or(u64::MAX));
         let (roll, is_awake) = (self.rng.random_range(0..200), self.is_awake(at));
         let machine = &mut self.machines[at];
         match (roll, &mut machine.process) {

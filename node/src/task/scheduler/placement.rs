@@ -24,6 +24,8 @@ struct Offer<'a> {
     id: NodeId,
     node: &'a Node,
     load: u64,
+    /// The job of each attempt that it has.
+    jobs: Vec<JobId>,
 }
 
 impl Offer<'_> {
@@ -59,7 +61,14 @@ enum Placed {
 
 pub(super) fn plan(state: &State, now: Time, is_connected: &impl Fn(NodeId) -> bool) -> Vec<Command> {
     let reachable = state.living().filter(|&(id, _)| is_connected(id));
-    let mut offers: Vec<_> = reachable.map(|(id, node)| Offer { id, node, load: node.queue.len() as u64 }).collect();
+    let mut offers: Vec<_> = reachable
+        .map(|(id, node)| Offer {
+            id,
+            node,
+            load: node.queue.len() as u64,
+            jobs: node.queue.iter().map(|attempt| attempt.job).collect(),
+        })
+        .collect();
     let mut running = BTreeMap::<JobId, usize>::new();
     state.living().flat_map(|(_, node)| &node.queue).for_each(|attempt| *running.entry(attempt.job).or_default() += 1);
     let demand = |(id, job)| Demand::new(state, id, job, running.get(&id).copied().unwrap_or(0));
@@ -85,10 +94,12 @@ pub(super) fn plan(state: &State, now: Time, is_connected: &impl Fn(NodeId) -> b
     commands
 }
 
-/// A failed task is tried on another node, where there is one.
+/// A failed task is tried on another node, and a node sits a job out, where there are others.
 fn candidates(offers: &[Offer], job: &Job, task: TaskId) -> Vec<usize> {
     let able = || (0..offers.len()).filter(|&at| offers[at].node.info.can_run(&job.spec.program));
-    let failures = |&at: &usize| job.tasks[&task].failures().filter(|&node| node == offers[at].id).count();
+    let sits_out = |at: usize| job.sitting_out().any(|node| node == offers[at].id);
+    let failures =
+        |&at: &usize| (sits_out(at), job.tasks[&task].failures().filter(|&node| node == offers[at].id).count());
     let fewest = able().map(|at| failures(&at)).min();
     able().filter(|at| Some(failures(at)) == fewest).collect()
 }
@@ -111,12 +122,14 @@ impl<'a> Demand<'a> {
 
         let mut outcome = Placed::Nothing;
         for (position, &task) in self.window.iter().enumerate() {
-            let candidates = candidates(offers, job, task);
+            let mut candidates = candidates(offers, job, task);
+            let ours = |offer: &Offer| offer.jobs.iter().filter(|&&id| id == self.id).count();
+            candidates.retain(|&at| job.spec.tasks_per_node.is_none_or(|most| ours(&offers[at]) < most as usize));
             outcome = if candidates.is_empty() { outcome } else { Placed::NoRoom };
             let is_home = |offer: &Offer| job.origin == Some(offer.node.info.process);
             let is_fresh = |task: TaskId| job.tasks[&task].attempts.is_empty();
             // A task that was taken out of a queue must not go back into one.
-            let depth = if is_fresh(task) { depth } else { 1 };
+            let depth = if is_fresh(task) && job.spec.tasks_per_node.is_none() { depth } else { 1 };
             let fits = |offer: &Offer| offer.has_room(depth) && (!at_home || is_home(offer) && holds(offer, task));
             let best = candidates.into_iter().filter(|&at| fits(&offers[at])).min_by_key(|&at| {
                 let (offer, holds) = (&offers[at], holds(&offers[at], task));
@@ -136,6 +149,7 @@ impl<'a> Demand<'a> {
             let local = || self.window.iter().position(|&other| is_fresh(other) && holds(offer, other));
             let position = if is_fresh(task) { local().unwrap_or(position) } else { position };
             let task = self.window.remove(position).expect("the position is in the window");
+            offer.jobs.push(self.id);
             (offer.load, self.running) = (offer.load + 1, self.running + 1);
             let attempt = AttemptId { job: self.id, task, number: job.tasks[&task].attempts.len() as u32 + 1 };
             return Placed::Yes(Command::Assign { attempt, node: offer.id, session: offer.node.session });

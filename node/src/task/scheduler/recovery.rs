@@ -2,29 +2,30 @@
 
 use std::collections::BTreeSet;
 
-use crate::task::{AttemptId, Command, Job, JobId, Phase, State};
+use crate::task::{AttemptId, Command, Job, JobId, Phase, Role, State};
 
 pub(super) fn plan(state: &State) -> Vec<Command> {
     let mut commands = Vec::new();
     for (id, job) in state.active_jobs() {
-        commands.extend(redo_lost(state, id, job, job.last_phase()));
+        commands.extend(redo_lost(state, id, job, Role::Result));
         // A running reduce may have fetched its segments already. If not, it comes back as pending.
         if job.pending.range(Phase::Reduce.tasks()).next().is_some() {
-            commands.extend(redo_lost(state, id, job, Phase::Map));
+            commands.extend(redo_lost(state, id, job, Role::Work));
         }
     }
     commands
 }
 
-fn redo_lost(state: &State, id: JobId, job: &Job, phase: Phase) -> Vec<Command> {
-    let role = job.role(phase);
+fn redo_lost(state: &State, id: JobId, job: &Job, role: Role) -> Vec<Command> {
     let lost: BTreeSet<_> = state.short_of(id, role).filter(|&blob| !state.is_within_reach(job, role, blob)).collect();
     if lost.is_empty() {
         return Vec::new();
     }
     job.tasks
-        .range(phase.tasks())
-        .filter(|(_, task)| task.done && task.blob().is_some_and(|blob| lost.contains(&blob)))
+        .iter()
+        .filter(|&(&id, task)| {
+            task.done && job.blobs_of(id, task).any(|(its_role, blob)| its_role == role && lost.contains(&blob))
+        })
         .map(|(&task, record)| Command::Redo {
             attempt: AttemptId { job: id, task, number: record.attempts.len() as u32 },
         })

@@ -238,7 +238,7 @@ impl<'js> Logic for Script<'js> {
         }
         let mut last_file = String::new();
         input.for_each(target, task, |unit, target| {
-            let (Unit::Block(Block { file, .. }) | Unit::Row(Row { file, .. })) = &unit;
+            let (Unit::Block(Block { file, .. }) | Unit::Row(Row { file, .. }) | Unit::File(file, _)) = &unit;
             let sink = &mut MapSink { script: self, target, bytes: &mut bytes };
             if last_file != *file {
                 self.task.set("file", *file)?;
@@ -249,6 +249,7 @@ impl<'js> Logic for Script<'js> {
                     let mapped = self.explained(|| self.call("map", &self.map, number, line, sink));
                     mapped.with_context(|| format!("{}:{number}", block.file))
                 }),
+                Unit::File(..) => anyhow::bail!("JavaScript takes no binary input"),
                 Unit::Row(row) => self.explained(|| {
                     let fields = row
                         .columns

@@ -1,5 +1,7 @@
 //! How attempts start and end. The first committed completion of a task wins.
 
+use std::collections::BTreeSet;
+
 use mr_job::protocol::{BAD_RECORDS, Hash, Product};
 
 use super::job::Attempt;
@@ -81,19 +83,35 @@ impl State {
                 let job = self.jobs.get(&id.job)?;
                 let failures = job.tasks.get(&id.task)?.failures().count();
                 let error = format!("{cause} ({} on {}, attempt {})", id.task, self.name(node), id.number);
-                (failures >= job.spec.max_attempts as usize).then(|| self.end(at, id.job, Stage::Failed(error)))?
+                if failures < job.spec.max_attempts as usize {
+                    return None;
+                }
+                if !job.spec.keep_going || job.spec.reducers > 0 {
+                    return self.end(at, id.job, Stage::Failed(error));
+                }
+                let job = self.jobs.get_mut(&id.job)?;
+                job.set_done(id.task, true);
+                job.given_up += 1;
+                if job.replace_product(id.task, None).is_some() {
+                    job.prune();
+                    self.recount(id.job);
+                }
+                self.settle(at, id.job)
             }
         }
     }
 
     fn complete(&mut self, at: Time, id: AttemptId, node: NodeId, product: Product) -> Option<()> {
         let (job, phase, blob) = (self.jobs.get_mut(&id.job)?, id.task.0, product.blob);
-        let role = job.role(phase);
+        let files = product.files;
         job.set_done(id.task, true);
         let old = job.replace_product(id.task, Some(product));
-        if let Some(blob) = blob {
-            job.copies.entry((role, blob)).or_default().insert(node);
-        }
+        let task = job.tasks.get(&id.task)?;
+        let (made, failures): (Vec<_>, BTreeSet<_>) =
+            (job.blobs_of(id.task, task).collect(), task.failures().collect());
+        made.iter().for_each(|&blob| _ = job.copies.entry(blob).or_default().insert(node));
+        failures.into_iter().filter(|&other| other != node).for_each(|other| *job.blame.entry(other).or_default() += 1);
+        *job.blame.entry(node).or_default() -= 1;
         if job.counters.len() > mr_job::limits::COUNTERS {
             let error = format!("more than {} counters: emit such counts as pairs", mr_job::limits::COUNTERS);
             return self.end(at, id.job, Stage::Failed(error));
@@ -105,19 +123,16 @@ impl State {
             );
             return self.end(at, id.job, Stage::Failed(error));
         }
-        if let Some(old) = old.filter(|old| old.blob != blob) {
-            if let Some(stale) = old.blob.filter(|&stale| job.outputs(phase).all(|blob| blob != Some(stale))) {
-                job.copies.remove(&(role, stale));
-            }
-            if phase != job.last_phase() {
+        if let Some(old) = old.filter(|old| (old.blob, old.files) != (blob, files)) {
+            job.prune();
+            if phase != job.last_phase() && old.blob != blob {
                 // The map is not deterministic, and any reduce, done or running, may have read the old output.
                 self.cancel_attempts(at, id.job, |phase| phase == Phase::Reduce);
                 self.jobs.get_mut(&id.job)?.restart(Phase::Reduce);
             }
             self.recount(id.job);
-        } else if let Some(blob) = blob {
-            self.recount_blob(id.job, role, blob);
         }
+        made.into_iter().for_each(|(role, blob)| self.recount_blob(id.job, role, blob));
         self.drop_needless_maps(at, id.job);
         self.settle(at, id.job)
     }
@@ -136,7 +151,8 @@ impl State {
     pub(super) fn redo(&mut self, last: AttemptId) -> Option<()> {
         let job = self.unfinished(last.job)?;
         job.tasks.get(&last.task).filter(|task| task.attempts.len() == last.number as usize)?;
-        let needed = last.task.0 == job.last_phase() || last.task.0 == Phase::Map && !job.is_computed();
+        let needed =
+            last.task.0 == job.last_phase() || last.task.0 == Phase::Map && (job.is_shell() || !job.is_computed());
         needed.then(|| job.set_done(last.task, false))
     }
 }

@@ -60,4 +60,5 @@ fn start_over(at: Time, job: &mut Job) {
     }
     [Phase::Sample, Phase::Map, Phase::Reduce].into_iter().for_each(|phase| job.restart(phase));
     job.counters.clear();
+    job.given_up = 0;
 }

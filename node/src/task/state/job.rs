@@ -11,7 +11,7 @@ use crate::input::Split;
 use crate::limits;
 use crate::p2p::NodeId;
 use crate::raft::Time;
-use crate::task::{Nonce, Phase, Spec, TaskId};
+use crate::task::{Nonce, Phase, Program, Spec, TaskId};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Stage {
@@ -35,6 +35,10 @@ pub struct Job {
     pub origin: Option<Nonce>,
     /// How many attempts have a log.
     pub logs: u32,
+    /// How many tasks were given up under `keep_going`. They count as done, with no product.
+    pub given_up: u32,
+    /// For each node, its failures at tasks that then succeeded elsewhere, less its own successes.
+    pub blame: BTreeMap<NodeId, i64>,
     /// Emptied when the job ends.
     pub splits: Vec<Split>,
     /// Whether all the splits are there.
@@ -95,6 +99,10 @@ impl Task {
         self.product.as_ref()?.blob
     }
 
+    pub fn files(&self) -> Option<Hash> {
+        self.product.as_ref()?.files
+    }
+
     /// The nodes on which it failed, once for each time.
     pub fn failures(&self) -> impl Iterator<Item = NodeId> {
         let failed = self.attempts.iter().filter(|attempt| matches!(attempt.state, AttemptState::Failed(_)));
@@ -119,6 +127,8 @@ impl Job {
             client: None,
             origin: None,
             logs: 0,
+            given_up: 0,
+            blame: BTreeMap::new(),
             splits: Vec::new(),
             sealed: false,
             delivered: false,
@@ -178,7 +188,28 @@ impl Job {
 
     /// Whether every part of the result has been made.
     pub fn is_computed(&self) -> bool {
-        self.sealed && self.is_complete(self.last_phase())
+        // A shell job's maps may leave files of their own.
+        self.sealed && self.is_complete(self.last_phase()) && (!self.is_shell() || self.is_complete(Phase::Map))
+    }
+
+    pub fn is_shell(&self) -> bool {
+        matches!(self.spec.program, Program::Shell(_))
+    }
+
+    /// The nodes that it does not use while others will do, such as one that lacks a module.
+    pub fn sitting_out(&self) -> impl Iterator<Item = NodeId> {
+        self.blame.iter().filter(|(_, blame)| **blame >= limits::BLAME).map(|(&node, _)| node)
+    }
+
+    /// A task's blobs, each in its role.
+    pub fn blobs_of(&self, id: TaskId, task: &Task) -> impl Iterator<Item = (Role, Hash)> + use<> {
+        task.blob().map(|blob| (self.role(id.0), blob)).into_iter().chain(task.files().map(|blob| (Role::Result, blob)))
+    }
+
+    /// Forgets the holders of what no task has as its product any more.
+    pub(super) fn prune(&mut self) {
+        let made: BTreeSet<_> = self.tasks.iter().flat_map(|(&id, task)| self.blobs_of(id, task)).collect();
+        self.copies.retain(|blob, _| blob.0 == Role::Input || made.contains(blob));
     }
 
     /// Whether it cannot end without its client.
@@ -250,8 +281,7 @@ impl Job {
             self.replace_product(TaskId(phase, index), None);
             self.set_done(TaskId(phase, index), false);
         }
-        let role = self.role(phase);
-        self.copies.retain(|&(its_role, _), _| its_role != role);
+        self.prune();
     }
 
     /// Keeps only what is needed to report on the job, and to deliver its result.
@@ -260,7 +290,7 @@ impl Job {
         (self.stage, self.ended, self.client) = (stage, Some(at), None);
         (self.splits, self.pending, self.spec.sample) = Default::default();
         for product in self.tasks.values_mut().filter_map(|task| task.product.as_mut()) {
-            *product = Product { blob: product.blob, ..Product::default() };
+            *product = Product { blob: product.blob, files: product.files, ..Product::default() };
         }
     }
 }
