@@ -7,21 +7,19 @@ load      whether anyone is elected while the cores are saturated and 100 Mbit/s
 
 import argparse
 import base64
-import json
 import os
 import random
 import statistics
-import subprocess
 import sys
-import tempfile
 import time
-from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
 
-RELEASE = Path(__file__).resolve().parent.parent / "target" / "release"
+from clusters import RELEASE, Cluster, running
+from network import Lan, switched
+from processes import background, until
+
 HOSTS = ["a", "b", "c"]
 MEGABITS = 100
 
@@ -38,74 +36,14 @@ while True:
 """
 
 
-def namespace(host: str) -> str:
-    return f"mr{os.getpid()}-{host}"
-
-
-def inside(host: str, command: str) -> str:
-    return subprocess.check_output(["ip", "netns", "exec", namespace(host), *command.split()], text=True)
-
-
-def until(holds: Callable[[], object]) -> None:
-    deadline = time.monotonic() + 60
-    while not holds():
-        if time.monotonic() > deadline:
-            sys.exit("gave up waiting for the cluster")
-        time.sleep(0.1)
-
-
-class Cluster:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.nodes: dict[str, subprocess.Popen[bytes]] = {}
-
-    def command(self, host: str, *arguments: str | Path) -> list[str | Path]:
-        return [RELEASE / "mr-node", *arguments, "--data-dir", self.folder / host, "--key-file", self.folder / "key"]
-
-    def start(self, host: str) -> None:
-        node = ["ip", "netns", "exec", namespace(host), *self.command(host, "--name", host, "--cache", "0")]
-        self.nodes[host] = subprocess.Popen(node, stderr=subprocess.DEVNULL)
-        until((self.folder / host / "api.sock").exists)
-
-    def kill(self, host: str) -> None:
-        node = self.nodes.pop(host)
-        node.kill()
-        node.wait()
-        (self.folder / host / "api.sock").unlink()
-
-    def ask(self, host: str, *arguments: str | Path) -> Any:
-        printed = subprocess.check_output(self.command(host, *arguments, "--json"), stderr=subprocess.DEVNULL)
-        return json.loads(printed or "null")
-
-    def is_whole(self) -> bool:
-        views = [self.ask(host, "status") for host in HOSTS]
-        return all(view["leader"] and sum(n["alive"] and n["voter"] for n in view["nodes"]) == 3 for view in views)
-
-
-@contextmanager
-def running() -> Iterator[Cluster]:
-    with ExitStack() as stack:
-        cluster = Cluster(Path(stack.enter_context(tempfile.TemporaryDirectory(dir="/var/tmp"))))
-        for host in ["switch", *HOSTS]:
-            subprocess.run(["ip", "netns", "add", namespace(host)], check=True)
-            stack.callback(subprocess.run, ["ip", "netns", "delete", namespace(host)])
-        inside("switch", "ip link add lan up type bridge")
-        for number, host in enumerate(HOSTS, 1):
-            inside("switch", f"ip link add to-{host} up master lan type veth peer name eth0 netns {namespace(host)}")
-            inside(host, f"ip address add 10.77.0.{number}/24 dev eth0")
-            inside(host, "ip link set eth0 up")
-            cluster.start(host)
-            stack.callback(cluster.kill, host)
-        until(cluster.is_whole)
-        yield cluster
-
-
 def fail_over(cluster: Cluster) -> float:
     leader = cluster.ask("a", "status")["leader"]
     survivor = next(host for host in HOSTS if host != leader)
     lines = cluster.folder / "lines"
     lines.write_text("word\n" * 2000)
-    job = cluster.ask(leader, "submit", RELEASE / "examples/slow_wordcount", lines, "--split-lines=1")["id"]
+    job = cluster.ask(leader, "submit", cluster.program.parent / "examples/slow_wordcount", lines, "--split-lines=1")[
+        "id"
+    ]
     time.sleep(1 + random.random())
     killed = time.time() * 1000
     cluster.kill(leader)
@@ -114,11 +52,11 @@ def fail_over(cluster: Cluster) -> float:
         attempts = cluster.ask(survivor, "job", job)["attempts"]
         return [one["end"] for one in attempts if one["state"] == "done" and one["start"] > killed]
 
-    until(ends)
+    until(ends, "a task to end")
     seconds = (min(ends()) - killed) / 1000
     cluster.ask(survivor, "cancel", job)
     cluster.start(leader)
-    until(cluster.is_whole)
+    cluster.wait_until_whole()
     return seconds
 
 
@@ -134,20 +72,18 @@ def sort_until(cluster: Cluster, host: str, deadline: float) -> int:
     return count
 
 
-def load(cluster: Cluster, seconds: float) -> None:
-    for host in HOSTS:
-        for side, device in [(host, "eth0"), ("switch", f"to-{host}")]:
-            inside(side, f"tc qdisc add dev {device} root tbf rate {MEGABITS}mbit burst 64k latency 50ms")
+def load(cluster: Cluster, lan: Lan, seconds: float) -> None:
+    lan.limit(MEGABITS)
     before, began = cluster.ask("a", "status"), time.monotonic()
     with ExitStack() as stack, ThreadPoolExecutor(len(HOSTS)) as clients:
         for _ in os.sched_getaffinity(0):
-            stack.callback(subprocess.Popen(["sh", "-c", "while :; do :; done"]).kill)
+            stack.enter_context(background(["sh", "-c", "while :; do :; done"]))
         for number, host in enumerate(HOSTS, 1):
-            filler = [sys.executable, "-c", FILLER, f"10.77.0.{number % len(HOSTS) + 1}"]
-            stack.callback(subprocess.Popen(["ip", "netns", "exec", namespace(host), *filler]).kill)
+            filler = [sys.executable, "-c", FILLER, lan.addresses[HOSTS[number % len(HOSTS)]]]
+            stack.enter_context(background([*lan.enter(host), *filler]))
         jobs = sum(clients.map(lambda host: sort_until(cluster, host, began + seconds), HOSTS))
     took, after = time.monotonic() - began, cluster.ask("a", "status")
-    sent = [int(inside(host, "cat /sys/class/net/eth0/statistics/tx_bytes")) * 8 / took / 1e6 for host in HOSTS]
+    sent = [lan.sent(host) * 8 / took / 1e6 for host in HOSTS]
     print(f"{jobs} jobs in {took:.0f} s, with the links at {', '.join(f'{rate:.0f}' for rate in sent)} Mbit/s")
     print(f"{after['term'] - before['term']} elections")
     sys.exit(any(before[fact] != after[fact] for fact in ["cluster", "term"]))
@@ -158,10 +94,12 @@ def main() -> None:
     parser.add_argument("measure", choices=["failover", "load"])
     parser.add_argument("--kills", type=int, default=20)
     parser.add_argument("--seconds", type=float, default=600)
+    parser.add_argument("--release-dir", type=lambda text: Path(text).resolve(), default=RELEASE)
     args = parser.parse_args()
-    with running() as cluster:
+    program = args.release_dir / "mr-node"
+    with switched(HOSTS) as lan, running(program, Path("/var/tmp"), {host: {} for host in HOSTS}, lan) as cluster:
         if args.measure == "load":
-            load(cluster, args.seconds)
+            load(cluster, lan, args.seconds)
         times = [fail_over(cluster) for _ in range(args.kills)]
         print(f"median {statistics.median(times):.2f} s, from {min(times):.2f} to {max(times):.2f} s")
 
