@@ -69,6 +69,8 @@ pub struct Setting {
     pub files: Vec<Lines>,
     /// How many bad records may be skipped.
     pub bad_records: u64,
+    /// Whether standard output is a socket that leads to a volunteer's tab.
+    pub in_tab: bool,
 }
 
 /// One attempt to run.

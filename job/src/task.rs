@@ -83,7 +83,8 @@ impl Task {
         }
     }
 
-    pub(crate) fn may_skip(&self) -> bool {
+    #[doc(hidden)]
+    pub fn may_skip(&self) -> bool {
         self.setting.bad_records > 0 || self.is_sample.get()
     }
 
@@ -96,7 +97,8 @@ impl Task {
     }
 
     /// Counts and logs a bad record, or fails if it is one too many.
-    pub(crate) fn skip(&self, error: Error) -> Result<()> {
+    #[doc(hidden)]
+    pub fn skip(&self, error: Error) -> Result<()> {
         if error.is::<Exhausted>() {
             return Err(error);
         }

@@ -20,10 +20,11 @@ use crate::api::{Caller, Client, Member, Server};
 use crate::blob::{self, Blobs, Store};
 use crate::cluster::Cluster;
 use crate::folder::Folder;
-use crate::limits;
 use crate::p2p::{self, Address, Identity, Incoming, Key, Medium, Net, Service, Twin};
 use crate::raft::{Log, Replica};
 use crate::task::{Intent, NodeInfo, Nonce, Site, State};
+use crate::web::{self, Http, Web};
+use crate::{disk, limits, wire};
 
 /// How much of this machine to use. What is left out follows from the machine.
 pub struct Share {
@@ -43,12 +44,21 @@ impl Share {
         ensure!(u64::from(slots) <= fitting, "--slots {slots} needs --memory {least}M or more");
         let name = self.name.unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into_owned());
         let platform = mr_job::label::PLATFORM.to_owned();
-        let info = NodeInfo { name, slots, platform, exec: self.exec, leaving: false, process: Nonce::random() };
+        let info =
+            NodeInfo { name, slots, platform, exec: self.exec, leaving: false, process: Nonce::random(), host: None };
         // Connections and merges take more files than the usual soft limit allows.
         let most = getrlimit(Resource::Nofile).maximum;
         let _ =
             setrlimit(Resource::Nofile, Rlimit { current: Some(most.unwrap_or(10_240).min(65_536)), maximum: most });
-        Ok(Site { log, blobs: Blobs::new(store, net.clone()), net, info, memory, intent: Default::default() })
+        Ok(Site {
+            log,
+            blobs: Blobs::new(store, net.clone()),
+            net,
+            info,
+            memory,
+            intent: Default::default(),
+            tabs: Default::default(),
+        })
     }
 }
 
@@ -56,12 +66,6 @@ fn available_memory() -> u64 {
     let mut system = sysinfo::System::new();
     system.refresh_memory();
     system.available_memory().min(system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory))
-}
-
-/// 10 GiB, or a tenth of the free disk.
-fn default_cache(folder: &Path) -> u64 {
-    let free = rustix::fs::statvfs(folder).map_or(0, |disk| disk.f_bavail.saturating_mul(disk.f_frsize));
-    (free / 10).min(10 << 30)
 }
 
 pub struct Settings {
@@ -72,6 +76,7 @@ pub struct Settings {
     pub medium: Medium,
     pub share: Share,
     pub cache: Option<u64>,
+    pub http: Http,
 }
 
 /// Why a node stopped, if nothing failed.
@@ -88,9 +93,11 @@ pub async fn run_node(
     started: impl FnOnce(&NodeInfo, &Address),
     stop: impl Future,
 ) -> Result<Stopped> {
-    let Settings { folder, key, key_file, medium, share, cache } = settings;
+    let Settings { folder, key, key_file, medium, share, cache, http } = settings;
+    let (web, (links, link_requests)) = (Web::bind(http, &folder).await?, mpsc::channel(1));
     let (socket, _socket_file) = bind_api(&folder.socket())?;
-    let store = Store::open(&folder.store(), cache.unwrap_or_else(|| default_cache(folder.path())));
+    let store =
+        Store::open(&folder.store(), cache.unwrap_or_else(|| (disk::space(folder.path()).free / 10).min(10 << 30)));
     let store = store.with_context(|| format!("cannot open the blobs in {}", folder.store().display()))?;
     let p2p::Started { net, address, incoming, running } =
         Net::start(Identity::load_or_make(&folder.identity())?, key, medium)?;
@@ -102,7 +109,7 @@ pub async fn run_node(
     let left = CancellationToken::new();
     let server = Server {
         site: site.clone(),
-        member: Some(Member { net, cluster: cluster.clone(), key_file, left: left.clone() }),
+        member: Some(Member { net, cluster: cluster.clone(), key_file, left: left.clone(), links }),
     };
     started(&site.info, &address);
 
@@ -125,6 +132,7 @@ pub async fn run_node(
         outcome = membership => outcome,
         never = work => Ok(never),
         never = apart(serve_peers(incoming, server.clone(), replica)) => Ok(never),
+        never = apart(web::serve(web, server.clone(), link_requests)) => Ok(never),
         never = serve_owner(socket, &server) => Ok(never),
         never = narrate(&server.site, &cluster) => Ok(never),
     };
@@ -180,13 +188,14 @@ async fn serve_peers(
     replica: Arc<Replica<State>>,
 ) -> Infallible {
     loop {
-        let Incoming { service, stream } = incoming.recv().await.expect("the server holds the network");
+        let Incoming { service, mut stream } = incoming.recv().await.expect("the server holds the network");
         let (server, replica) = (server.clone(), replica.clone());
         tokio::spawn(async move {
             let served = match service {
                 Service::Raft | Service::RaftBulk => replica.serve(stream).await,
                 Service::Blob => blob::serve(server.site.blobs.store, stream).await,
                 Service::Probe => unreachable!("the network answers probes itself"),
+                Service::Usage => wire::send(&mut stream, &server.usage()).await.map_err(Into::into),
                 Service::Api => return server.serve(stream, Caller::Remote).await,
             };
             if let Err(error) = served {

@@ -80,3 +80,18 @@ pub struct Fingerprint {
 pub fn fingerprint(path: &Path) -> io::Result<Fingerprint> {
     fs::metadata(path).map(|file| Fingerprint { inode: file.ino(), created: file.created().ok() })
 }
+
+/// Bytes on a file system.
+#[derive(Clone, Copy)]
+pub struct Space {
+    pub free: u64,
+    pub total: u64,
+}
+
+/// One that does not tell its size is taken to have room.
+pub fn space(path: &Path) -> Space {
+    let told = rustix::fs::statvfs(path).ok().filter(|disk| disk.f_blocks > 0);
+    let [free, total] =
+        told.map_or([u64::MAX; 2], |disk| [disk.f_bavail, disk.f_blocks].map(|n| n.saturating_mul(disk.f_frsize)));
+    Space { free, total }
+}

@@ -52,8 +52,17 @@ impl Folder {
     }
 
     /// The place comes first, since it vouches for the rest.
-    fn own_paths(&self) -> [PathBuf; 6] {
-        [self.place(), self.place().with_extension("seal"), self.identity(), self.book(), self.raft(), self.store()]
+    fn own_paths(&self) -> [PathBuf; 8] {
+        [
+            self.place(),
+            self.place().with_extension("seal"),
+            self.identity(),
+            self.book(),
+            self.raft(),
+            self.store(),
+            self.token(),
+            self.uploads(),
+        ]
     }
 
     /// Deletes all that made it a node of a cluster.
@@ -99,6 +108,16 @@ impl Folder {
 
     pub fn store(&self) -> PathBuf {
         self.0.join("store")
+    }
+
+    /// What the dashboard asks for.
+    pub fn token(&self) -> PathBuf {
+        self.0.join("dashboard-token")
+    }
+
+    /// Files on their way from the dashboard into a job.
+    pub fn uploads(&self) -> PathBuf {
+        self.0.join("dashboard-uploads")
     }
 
     /// The id of the latest job that was started from here.

@@ -6,6 +6,8 @@ pub mod cli;
 
 mod app;
 
+mod web;
+
 mod folder;
 
 mod api;

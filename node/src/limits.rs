@@ -14,6 +14,35 @@ pub const HISTORY: usize = 200;
 /// Tasks in those records, past which no older one is kept.
 pub const HISTORY_TASKS: usize = 20_000;
 
+/// Elections, joins and losses that the dashboard can show.
+pub const EVENTS: usize = 100;
+
+/// Blobs in the cache. Each costs memory, and time at a start, however small it is.
+pub const CACHED_BLOBS: usize = 4_096;
+
+/// Bytes that a node leaves free on its disk when it takes input, for its log and its owner.
+pub const DISK_RESERVE: u64 = 64 << 20;
+
+/// Tabs on one node, and closed ones whose names are remembered.
+pub const TABS: usize = 256;
+
+/// Slots that one tab may lend.
+pub const TAB_SLOTS: u32 = 64;
+
+/// Bytes in one message from a tab, and in all its replies to one batch. They are held until they are read.
+pub const TAB_MESSAGE: usize = 16 << 20;
+pub const TAB_REPLY: usize = 256 << 20;
+
+/// How long a tab may say nothing before its tasks move. It is asked every second.
+pub const TAB_SILENCE: Duration = Duration::from_secs(10);
+
+/// Connections to one HTTP port. A browser opens up to six.
+pub const HTTP_CONNECTIONS: usize = 1024;
+
+/// Files, and bytes in any other field, that the dashboard submits at once. They go on a command line.
+pub const UPLOADS: usize = 2_000;
+pub const FORM_FIELD: usize = 64 << 10;
+
 /// Bytes in a job's parameters together. They travel through the replicated log.
 pub const PARAMS: usize = 1 << 20;
 
@@ -64,6 +93,9 @@ pub const ABSENCE: Duration = Duration::from_millis(1500);
 
 /// How long a job that needs its client outlives it.
 pub const CLIENT_ABSENCE: Duration = Duration::from_secs(60);
+
+/// How long `run` looks for another node after losing its own. It covers a restart and an election.
+pub const RECONNECT: Duration = Duration::from_secs(20);
 
 /// How long a task tries to fetch from a node that the leader still hears from.
 pub const FETCH: Duration = Duration::from_secs(15);

@@ -111,3 +111,52 @@ async fn an_echo_of_a_nodes_own_proof_opens_nothing() {
     assert_eq!(newer, (Err(Refusal::OtherVersion(version)), None));
     assert!(lab.on("a", "doctor").out.contains("runs another version"));
 }
+
+/// Gets through noise, which needs no key, and then fills whatever it is let to.
+async fn flood(address: Multiaddr) -> Option<()> {
+    let options = DialOpts { role: Endpoint::Dialer, port_use: PortUse::New };
+    let (_, mut muxer) = transport(&Keypair::generate_ed25519()).dial(address, options).ok()?.await.ok()?;
+    let mut streams = Vec::new();
+    for _ in 0..rand::random_range(1..20) {
+        streams.push(poll_fn(|context| muxer.poll_outbound_unpin(context)).await.ok()?);
+    }
+    let (_inbound, bytes) = (drive(muxer), vec![rand::random(); 1 << 20]);
+    futures::future::join_all(streams.iter_mut().map(|stream| stream.write_all(&bytes))).await;
+    Some(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn strangers_that_babble_keep_silent_or_crowd_in_cost_little_and_disturb_no_job() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let most = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: Some(most.unwrap_or(10_240).min(10_240)), maximum: most }).unwrap();
+    let mut lab = Lab::new();
+    let address = lab.start_tcp("a", "--key-file key --slots 1");
+    lab.start_tcp("b", &format!("--key-file key --slots 1 --peer {address}"));
+    lab.settle();
+    let expected = lab.words(1000);
+    let id = lab.submit("a", &lab.gated("words --split-lines 100 --reducers 4"));
+    lab.reach(&id, 0, 2);
+    let (node, term) = (lab.nodes["a"].id().to_string(), lab.status("a")["term"].clone());
+    let (before, mut peak, mut crowd) = (anonymous(&node).unwrap(), 0, Vec::new());
+
+    let multiaddr: Multiaddr = format!("/ip4/{}", address.replace(':', "/tcp/")).parse().unwrap();
+    for round in 0..3000 {
+        let mut socket = tokio::net::TcpStream::connect(&address).await.unwrap();
+        let babble: Vec<u8> = rand::random_iter().take([0, 3, 5000][round % 3]).collect();
+        let _ = tokio::io::AsyncWriteExt::write_all(&mut socket, &babble).await;
+        crowd.push(socket);
+        if round % 10 == 0 {
+            tokio::spawn(flood(multiaddr.clone()));
+        }
+        peak = peak.max(anonymous(&node).unwrap());
+    }
+    // While the crowd still holds on, a client and a new node get in.
+    lab.open("all");
+    assert_eq!(sorted(&lab.run(&format!("result {id} --node {address} --key-file key")).ok()), expected);
+    lab.start_tcp("c", &format!("--key-file key --peer {address}"));
+    lab.settle();
+    assert!(peak.max(anonymous(&node).unwrap()) < before + (100 << 10), "from {before} KiB to {peak}");
+    assert!(attempts(&lab.job(&id)).all(|attempt| attempt["state"] == "done"));
+    assert_eq!(lab.status("a")["term"], term);
+}

@@ -73,7 +73,11 @@ fn crash() {
     let note_id = |lab: &Lab, name: &str| lab.write(&format!("{name}.id"), lab.nodes[name].id().to_string());
     lab.nodes.keys().for_each(|name| note_id(&lab, name));
     // By turns, an attempt kills its node, stalls for up to 10 s, or just works.
-    let (folder, turn) = (lab.path(""), "n=${MR_TASK_ID#*-}; case $(((n + MR_TASK_ATTEMPT) % 3)) in");
+    let folder = lab.path("");
+    let turn = format!(
+        "n=${{MR_TASK_ID#*-}}; t={}$MR_TASK_ID; echo >>$t; case $(((n + $(wc -l <$t) - 1) % 3)) in",
+        folder.display()
+    );
     let trouble = format!(
         "until [ -e {0}go ]; do sleep 0.02; done; {turn} 0) kill -9 $(cat {0}$MR_TASK_NODE.id); sleep 60;; 1) sleep $((n + 1));; esac",
         folder.display()
@@ -95,7 +99,7 @@ fn crash() {
             let ran = std::mem::replace(&mut waiting, lab.spawn(&format!("result {id} --data-dir a"))).wait();
             if ran.code != Some(3) {
                 assert_eq!(sorted(&ran.ok()), counts());
-                return assert!(crashes >= 6);
+                return assert!(crashes + dead.len() >= 6);
             }
         }
         std::thread::sleep(Duration::from_millis(50));

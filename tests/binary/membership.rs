@@ -114,7 +114,10 @@ fn clusters_that_start_apart_become_one_that_serves_every_result() {
 
 #[test]
 fn after_recover_the_majority_merges_back_and_cancelled_jobs_stay_cancelled() {
-    let mut lab = Lab::with(&["a", "b", "c"]);
+    let mut lab = Lab::new();
+    // The gated jobs must leave a slot free wherever they land.
+    ["a", "b", "c"].iter().for_each(|name| lab.start(name, "--slots 2"));
+    lab.settle();
     let expected = lab.words(10);
     let [here, there, neither] = [(); 3].map(|()| lab.submit("a", &lab.gated("words")));
     lab.on("a", "recover").is_refused(2, &["has a majority"]);

@@ -39,6 +39,12 @@ pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
     eventually(what, || holds().then_some(()));
 }
 
+/// KiB of anonymous memory that a process holds.
+pub fn anonymous(process: &str) -> Option<u64> {
+    let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+    status.split("RssAnon:").nth(1)?.split_whitespace().next()?.parse().ok()
+}
+
 /// How a command ended.
 #[derive(Debug)]
 pub struct Ran {
@@ -109,10 +115,7 @@ impl Process {
     /// Also returns the most anonymous memory that it and its children were seen to hold together, in bytes.
     pub fn wait_and_measure(mut self) -> (Ran, u64) {
         let read = |path: String| fs::read_to_string(path).unwrap_or_default();
-        let anonymous = |process: &str| {
-            let status = read(format!("/proc/{process}/status"));
-            status.split("RssAnon:").nth(1)?.split_whitespace().next()?.parse::<u64>().ok()
-        };
+
         let (id, mut peak) = (self.id(), 0);
         while self.child.try_wait().unwrap().is_none() {
             let threads = fs::read_dir(format!("/proc/{id}/task")).into_iter().flatten().flatten();
@@ -206,8 +209,13 @@ impl Lab {
 
     /// Starts a command whose arguments are quoted as for a shell.
     pub fn spawn_quoted(&self, arguments: &str) -> Process {
+        self.shell(&format!("exec {PROGRAM} {arguments}"))
+    }
+
+    /// Starts a shell script, cut off as `command` is.
+    pub fn shell(&self, script: &str) -> Process {
         let (mut shell, plain) = (Command::new("/bin/sh"), self.command(""));
-        shell.args(["-c", &format!("exec {PROGRAM} {arguments}")]).current_dir(self.path("")).stdin(Stdio::null());
+        shell.args(["-c", script]).current_dir(self.path("")).stdin(Stdio::null());
         Process::start(shell.env_clear().envs(plain.get_envs().filter_map(|(name, value)| Some((name, value?)))))
     }
 

@@ -216,6 +216,11 @@ impl Shuffle<'_> {
     #[inline]
     fn push(&mut self, key: &[u8], value: &[u8]) {
         let outcome = self.part(key).and_then(|part| {
+            ensure!(
+                key.len() + value.len() <= limits::RECORD,
+                "a key and its value are over {} MiB",
+                limits::RECORD >> 20
+            );
             if self.sorter.push(part, key, value) { Ok(()) } else { self.spill_and_push(part, key, value) }
         });
         self.fault.catch(outcome);
@@ -244,8 +249,6 @@ impl Shuffle<'_> {
 
     #[cold]
     fn spill_and_push(&mut self, part: u16, key: &[u8], value: &[u8]) -> Result<()> {
-        let most = limits::RECORD >> 20;
-        ensure!(key.len() + value.len() <= limits::RECORD, "a key and its value are over {most} MiB");
         if self.fault.is_raised() {
             return Ok(());
         }

@@ -11,7 +11,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
 use super::protocol::Request;
-use super::{Error, Finding, JobView, LogView, Progress, StatusView};
+use super::{Contacts, Error, Finding, JobView, Links, LogView, Progress, StatusView};
 use crate::blob::transfer::{self, Broken};
 use crate::input::{self, Chunk, Split};
 use crate::limits;
@@ -23,7 +23,7 @@ use crate::wire::{self, Stream};
 pub struct Client(Stream);
 
 fn lost(_: io::Error) -> Error {
-    Error::Unavailable("the connection to the node was lost; see whether it runs, with `mr-node status`".into())
+    Error::Disconnected
 }
 
 impl Client {
@@ -82,6 +82,14 @@ impl Client {
 
     pub async fn key(&mut self) -> Result<Key> {
         self.call::<String>(Request::Key).await?.parse()
+    }
+
+    pub async fn contacts(&mut self) -> Result<Contacts> {
+        self.call(Request::Contacts).await
+    }
+
+    pub async fn dashboard(&mut self, share: Option<bool>) -> Result<Links> {
+        self.call(Request::Dashboard { share }).await
     }
 
     pub async fn rekey(&mut self, key: &Key) -> Result<()> {

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io;
 use std::time::{Duration, Instant};
 
+use futures::StreamExt;
 use mr_job::protocol::Hash;
 use tokio::io::AsyncWriteExt;
 use tokio::time::{sleep, timeout};
@@ -30,7 +31,7 @@ pub(super) fn ended(job: JobId, stage: &Stage) -> Result<(), Error> {
 }
 
 impl Server {
-    fn with_job<T>(&self, id: JobId, look: impl FnOnce(&State, &Job) -> T) -> Result<T, Error> {
+    pub fn with_job<T>(&self, id: JobId, look: impl FnOnce(&State, &Job) -> T) -> Result<T, Error> {
         self.site.log.read(|state| state.jobs.get(&id).map(|job| look(state, job)).ok_or_else(|| unknown(id)))
     }
 
@@ -59,7 +60,7 @@ impl Server {
         self.with_job(id, |state, job| JobView::with_attempts(state, id, job))
     }
 
-    pub(super) async fn cancel(&self, id: JobId) -> Result<(), Error> {
+    pub async fn cancel(&self, id: JobId) -> Result<(), Error> {
         self.commit(vec![Command::Cancel { job: id, reason: "at a user's request".into() }]).await?;
         self.with_job(id, |_, job| match job.stage {
             Stage::Cancelled(_) | Stage::Abandoned => Ok(()),
@@ -84,6 +85,7 @@ impl Server {
         let look = |state: &State, job: &Job| Progress {
             job: JobView::new(state, id, job),
             result: has_parts(state, job).then(|| Manifest::of(job)),
+            lost: if until_parts { state.lost_input(id, job) } else { Default::default() },
         };
         let mut last = None;
         loop {
@@ -121,35 +123,41 @@ impl Server {
         stream.flush().await
     }
 
-    pub(super) async fn logs(&self, stream: &mut Stream, id: JobId) -> io::Result<()> {
-        let list = |state: &State, job: &Job| {
-            let attempts =
-                job.tasks.iter().flat_map(|(task, record)| record.attempts.iter().zip(1..).map(move |one| (task, one)));
-            let view = |task: &TaskId, node, attempt| LogView {
-                task: task.to_string(),
-                attempt,
-                node: state.name(node),
-                text: None,
-            };
-            attempts
-                .filter_map(|(task, (one, number))| Some((one.log?, one.node, view(task, one.node, number))))
-                .collect()
-        };
-        let (logs, blobs): (Vec<_>, _) = match self.with_job(id, list) {
-            Ok(logs) => (logs, &self.site.blobs),
+    pub(super) async fn send_logs(&self, stream: &mut Stream, id: JobId) -> io::Result<()> {
+        let mut logs = match self.logs(id, 0) {
+            Ok(logs) => Box::pin(logs),
             Err(error) => return reply::<()>(stream, Err(error)).await,
         };
-        for (blob, node, mut view) in logs {
-            if blobs.fetch(blob, &[node], &Role::Log.pin(id)).await.is_ok() {
-                view.text = blobs.on_disk(move |store| std::fs::read_to_string(store.path(blob)).ok()).await;
-            }
-            reply(stream, Ok(Some(view))).await?;
+        while let Some(log) = logs.next().await {
+            reply(stream, Ok(Some(log))).await?;
         }
         reply(stream, Ok(None::<LogView>)).await
     }
 
+    /// What each attempt printed, after the first `skip` that printed anything.
+    pub fn logs(&self, id: JobId, skip: usize) -> Result<impl futures::Stream<Item = LogView>, Error> {
+        let list = |state: &State, job: &Job| {
+            let logged = job.attempts().filter_map(|(task, number, one)| Some((task, number, one.node, one.log?)));
+            let entry = |(task, attempt, node, blob): (TaskId, _, _, _)| {
+                (
+                    blob,
+                    state.host(node),
+                    LogView { task: task.to_string(), attempt, node: state.name(node), text: None },
+                )
+            };
+            logged.skip(skip).map(entry).collect::<Vec<_>>()
+        };
+        let blobs = &self.site.blobs;
+        Ok(futures::stream::iter(self.with_job(id, list)?).then(move |(blob, node, mut view)| async move {
+            if blobs.fetch(blob, &[node], &Role::Log.pin(id)).await.is_ok() {
+                view.text = blobs.on_disk(move |store| std::fs::read_to_string(store.path(blob)).ok()).await;
+            }
+            view
+        }))
+    }
+
     /// Brings a part of a job's result here. A holder that has died or lost it soon leaves the state.
-    async fn open_part(&self, id: JobId, blob: Hash) -> Result<File, Error> {
+    pub async fn open_part(&self, id: JobId, blob: Hash) -> Result<File, Error> {
         let (blobs, start) = (&self.site.blobs, Instant::now());
         loop {
             let holders: Vec<_> =

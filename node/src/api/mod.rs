@@ -11,10 +11,11 @@ mod nodes;
 mod protocol;
 mod server;
 mod submission;
+mod usage;
 mod view;
 
 pub use client::Client;
 pub use doctor::Finding;
-pub use protocol::Error;
-pub use server::{Caller, Member, Server};
-pub use view::{JobState, JobView, LogView, Manifest, Progress, StatusView};
+pub use protocol::{Contacts, Error, Links};
+pub use server::{Caller, LinkRequest, Member, Server};
+pub use view::{AttemptView, JobState, JobView, LogView, Manifest, Progress, StatusView};

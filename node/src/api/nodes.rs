@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::view::{NodeView, StatusView, StrangerView};
-use super::{Caller, Error, Member, Server};
+use super::{Caller, Contacts, Error, Links, Member, Server};
 use crate::p2p::{Key, NodeId};
 use crate::task::{Node, NodeInfo};
 
@@ -24,10 +24,10 @@ impl Server {
     }
 
     /// What this node knows by itself.
-    pub(super) fn own_status(&self) -> Result<StatusView, Error> {
+    pub fn own_status(&self) -> Result<StatusView, Error> {
         let Member { net, cluster, .. } = self.member()?;
         let (raft, me) = (cluster.status(), &self.site.info);
-        let votes = |id| raft.members.values().any(|member| member.node == id && member.voter);
+        let votes = |id| raft.members.values().any(|member| member.node == id && (member.voter || member.outgoing));
         let strangers = net.strangers().into_iter().map(|(address, refusal)| StrangerView {
             address,
             reason: refusal.to_string(),
@@ -55,6 +55,7 @@ impl Server {
             let listed = state
                 .nodes
                 .iter()
+                .filter(|(_, node)| node.info.host.is_none())
                 .filter(|&(&id, node)| node.alive || votes(id) || !node.info.leaving && !is_replaced(node));
             let mut nodes: Vec<_> =
                 listed.map(|(&id, node)| view(id, &node.info, is_alive(id), node.queue.len())).collect();
@@ -101,14 +102,22 @@ impl Server {
     fn owned(&self, caller: Caller) -> Result<&Member, Error> {
         match caller {
             Caller::Owner => self.member(),
-            Caller::Remote => {
-                Err(Error::Refused("only a node's own user may see or change its key; leave out --node".into()))
-            }
+            Caller::Remote => Err(Error::Refused("only a node's own user may do that; leave out --node".into())),
         }
     }
 
     pub(super) fn key(&self, caller: Caller) -> Result<String, Error> {
         Ok(self.owned(caller)?.net.key().reveal())
+    }
+
+    pub(super) fn contacts(&self) -> Result<Contacts, Error> {
+        self.member().map(|Member { net, .. }| Contacts { key: net.key().reveal(), peers: net.contacts() })
+    }
+
+    pub(super) async fn dashboard(&self, caller: Caller, share: Option<bool>) -> Result<Links, Error> {
+        let (answer, links) = tokio::sync::oneshot::channel();
+        let _ = self.owned(caller)?.links.send((share, answer)).await;
+        links.await.map_err(|_| Error::Refused("this node has no dashboard; start it without --http off".into()))?
     }
 
     pub(super) fn rekey(&self, caller: Caller, key: &str) -> Result<(), Error> {

@@ -4,6 +4,7 @@ use mr_job::protocol::Hash;
 use serde::{Deserialize, Serialize};
 
 use crate::input::Split;
+use crate::p2p::Address;
 use crate::task::{JobId, Spec};
 
 #[derive(Serialize, Deserialize)]
@@ -16,6 +17,12 @@ pub(super) enum Request {
     Key,
     /// Stores this key and starts to use it. Only for the node's own user.
     Rekey(String),
+    /// Gives the `Contacts` with which a client can carry on if this node dies.
+    Contacts,
+    /// Gives the `Links`, after opening the volunteers' port to the LAN or closing it. Only for the node's own user.
+    Dashboard {
+        share: Option<bool>,
+    },
     /// Gives `Finding`s about the network, and about the way to this `HOST[:PORT]`.
     Examine(Option<String>),
     /// Gives `Some` reason for as long as the node has something to hand over, then `None`. Then it stops.
@@ -49,7 +56,7 @@ pub(super) enum Request {
     /// Gives a `JobView` with attempts.
     Job(JobId),
     /// Gives `Progress` again and again, up to the first that is final. With `until_parts`, the job's
-    /// own `run` command is asking, and the result is final as soon as it can be fetched.
+    /// own `run` command is asking, and the result is final as soon as it can be fetched, or input is lost.
     Watch {
         job: JobId,
         until_parts: bool,
@@ -66,6 +73,21 @@ pub(super) enum Request {
     Remove(JobId),
 }
 
+/// Its client holds the key already, or is the node's own user.
+#[derive(Serialize, Deserialize)]
+pub struct Contacts {
+    pub key: String,
+    pub peers: Vec<Address>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Links {
+    pub dashboard: String,
+    pub worker: String,
+    /// Whether `worker` is open to the LAN.
+    pub shared: bool,
+}
+
 /// Why a request failed, in a line that names the next step.
 #[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
 pub enum Error {
@@ -78,4 +100,6 @@ pub enum Error {
     /// No node, or no majority.
     #[error("{0}")]
     Unavailable(String),
+    #[error("the connection to the node was lost; see whether it runs, with `mr-node status`")]
+    Disconnected,
 }

@@ -8,12 +8,13 @@ use std::time::Duration;
 use futures::FutureExt;
 use serde::Serialize;
 use tokio::io::AsyncReadExt;
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::Error;
 use super::protocol::Request;
 use super::submission::Submission;
+use super::{Error, Links};
 use crate::cluster::Cluster;
 use crate::limits;
 use crate::p2p::Net;
@@ -36,7 +37,12 @@ pub struct Member {
     pub key_file: Option<PathBuf>,
     /// Cancelled once the node has handed everything over, and is to stop for good.
     pub left: CancellationToken,
+    /// The way to its dashboard, which is closed if it has none.
+    pub links: mpsc::Sender<LinkRequest>,
 }
+
+/// Whether to share the volunteers' link, if that is to change, and where the answer goes.
+pub type LinkRequest = (Option<bool>, oneshot::Sender<Result<Links, Error>>);
 
 /// Who is at the other end of a connection.
 #[derive(Clone, Copy, PartialEq)]
@@ -86,6 +92,8 @@ impl Server {
                 (Request::Ready(millis), _) => reply(stream, self.catch_up(Duration::from_millis(millis)).await).await,
                 (Request::Key, _) => reply(stream, self.key(caller)).await,
                 (Request::Rekey(key), _) => reply(stream, self.rekey(caller, &key)).await,
+                (Request::Contacts, _) => reply(stream, self.contacts()).await,
+                (Request::Dashboard { share }, _) => reply(stream, self.dashboard(caller, share).await).await,
                 (Request::Examine(host), _) => reply(stream, self.examine(host).await).await,
                 (Request::Leave, _) => self.leave(stream).await,
                 (Request::Recover, _) => reply(stream, self.recover().await).await,
@@ -107,7 +115,7 @@ impl Server {
                 (Request::Job(job), _) => reply(stream, self.job(job)).await,
                 (Request::Watch { job, until_parts }, _) => self.watch(stream, job, until_parts).await,
                 (Request::Get { job, blob }, _) => self.get(stream, job, blob).await,
-                (Request::Logs(job), _) => self.logs(stream, job).await,
+                (Request::Logs(job), _) => self.send_logs(stream, job).await,
                 (Request::Deliver(job), _) => reply(stream, self.commit(vec![Command::Deliver { job }]).await).await,
                 (Request::Cancel(job), _) => reply(stream, self.cancel(job).await).await,
                 (Request::Remove(job), _) => reply(stream, self.remove(job).await).await,

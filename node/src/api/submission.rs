@@ -53,6 +53,15 @@ impl Submission {
         if size > limits::PARAMS || spec.reducers > mr_job::limits::REDUCERS {
             return Err(Error::Refused("the job's parameters or reducers are past the limits".into()));
         }
+        let (store, name) = (&server.site.blobs.store, &server.site.info.name);
+        // What the store holds may be this very input, or cache that can go.
+        let room = store.space().free.saturating_add(store.size()).saturating_sub(limits::DISK_RESERVE);
+        if server.member.is_some() && spec.size > room {
+            let (size, room) = (spec.size.div_ceil(1 << 20), room >> 20);
+            return Err(Error::Unavailable(format!(
+                "the input is {size} MiB, and {name} has room for {room}; free some disk space there"
+            )));
+        }
         if let Program::Executable { platform, .. } = &spec.program {
             self.check_platform(&spec.name, platform).await?;
         }
@@ -92,6 +101,9 @@ impl Submission {
         let claim = pin.clone();
         let mut draft = None;
         if !blobs.on_disk(move |store| store.claim(blob, &claim)).await.unwrap_or(false) {
+            if let Err(error) = blobs.on_disk(move |store| store.make_room(len)).await {
+                return reply::<()>(stream, Err(unstored(Broken::File(error)))).await;
+            }
             reply(stream, Ok(true)).await?;
             let path = draft.insert(blobs.store.draft());
             let received =
@@ -107,7 +119,8 @@ impl Submission {
             if durable { store.flush(blob, &pin) } else { Ok(()) }
         });
         let stored = stored.await.map_err(Broken::File).map_err(unstored);
-        if stored.is_ok() && self.stored.insert(blob) {
+        if stored.is_ok() {
+            self.stored.insert(blob);
             self.unreported.push(blob);
         }
         reply(stream, stored.map(|()| false)).await

@@ -1,10 +1,12 @@
 //! What clients are told about jobs and nodes. `--json` prints these as they are.
 
+use std::collections::BTreeSet;
+
 use mr_job::protocol::{Counters, Hash};
 use serde::{Deserialize, Serialize};
 
 use crate::raft::Time;
-use crate::task::{AttemptState, Job, JobId, Phase, Stage, State, waiting};
+use crate::task::{Attempt, AttemptState, Job, JobId, Phase, Stage, State, TaskId, quiet, waiting};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct JobView {
@@ -15,8 +17,12 @@ pub struct JobView {
     pub end: Option<Time>,
     pub maps: Count,
     pub reduces: Count,
+    /// In bytes.
+    pub input: Count<u64>,
     pub counters: Counters,
     pub waiting: Option<String>,
+    /// A task that has run unusually long.
+    pub quiet: Option<String>,
     pub error: Option<String>,
     /// How many attempts printed something.
     pub logs: u32,
@@ -37,9 +43,9 @@ pub enum JobState {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Count {
-    pub total: u32,
-    pub done: u32,
+pub struct Count<N = u32> {
+    pub total: N,
+    pub done: N,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -68,6 +74,8 @@ pub struct Progress {
     pub job: JobView,
     /// Once it can be fetched.
     pub result: Option<Manifest>,
+    /// Input that the job's `run` command must send again.
+    pub lost: BTreeSet<Hash>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -104,28 +112,36 @@ pub struct StrangerView {
     pub remedy: String,
 }
 
+impl JobState {
+    pub fn of(job: &Job) -> Self {
+        match &job.stage {
+            Stage::Unfinished if job.pending.len() == job.tasks.len() => Self::Queued,
+            Stage::Unfinished => Self::Running,
+            Stage::Done if job.given_up > 0 => Self::Failed,
+            Stage::Done => Self::Done,
+            Stage::Failed(_) => Self::Failed,
+            Stage::Cancelled(_) | Stage::Abandoned => Self::Cancelled,
+        }
+    }
+}
+
 impl JobView {
-    pub(super) fn new(state: &State, id: JobId, job: &Job) -> Self {
+    pub fn new(state: &State, id: JobId, job: &Job) -> Self {
         let count = |phase| Count { total: job.tally(phase).total, done: job.tally(phase).done };
         let given_up = || format!("{} of its {} tasks failed", job.given_up, job.tally(Phase::Map).total);
-        let job_state = match &job.stage {
-            Stage::Unfinished if job.pending.len() == job.tasks.len() => JobState::Queued,
-            Stage::Unfinished => JobState::Running,
-            Stage::Done if job.given_up > 0 => JobState::Failed,
-            Stage::Done => JobState::Done,
-            Stage::Failed(_) => JobState::Failed,
-            Stage::Cancelled(_) | Stage::Abandoned => JobState::Cancelled,
-        };
+
         Self {
             id: id.to_string(),
             name: job.spec.name.clone(),
-            state: job_state,
+            state: JobState::of(job),
             start: job.opened,
             end: job.ended,
             maps: count(Phase::Map),
             reduces: count(Phase::Reduce),
             counters: job.counters.clone(),
             waiting: waiting(state, id, job),
+            quiet: quiet(state, id, job, Time::now()),
+            input: Count { total: job.spec.size, done: job.mapped },
             error: job.stage.cause().map(str::to_owned).or_else(|| (job.given_up > 0).then(given_up)),
             sitting_out: job.sitting_out().map(|node| state.name(node)).collect(),
             logs: job.logs,
@@ -134,21 +150,23 @@ impl JobView {
     }
 
     pub(super) fn with_attempts(state: &State, id: JobId, job: &Job) -> Self {
-        let all = job.tasks.iter().flat_map(|(id, task)| task.attempts.iter().map(move |attempt| (id, attempt)));
-        let view = all.map(|(task, attempt)| {
-            let (name, error) = match &attempt.state {
-                AttemptState::Running => ("running", None),
-                AttemptState::Done => ("done", None),
-                AttemptState::Failed(cause) => ("failed", Some(cause.clone())),
-                AttemptState::Lost => ("lost", None),
-                AttemptState::Cancelled => ("cancelled", None),
-            };
-            let (task, node) = (task.to_string(), state.name(attempt.node));
-            AttemptView { task, node, state: name.to_owned(), start: attempt.start, end: attempt.end, error }
-        });
-        let mut attempts: Vec<_> = view.collect();
+        let mut attempts: Vec<_> = job.attempts().map(|(task, _, one)| AttemptView::new(state, task, one)).collect();
         attempts.sort_by_key(|attempt| attempt.start);
         Self { attempts: Some(attempts), ..Self::new(state, id, job) }
+    }
+}
+
+impl AttemptView {
+    pub fn new(state: &State, task: TaskId, attempt: &Attempt) -> Self {
+        let (name, error) = match &attempt.state {
+            AttemptState::Running => ("running", None),
+            AttemptState::Done => ("done", None),
+            AttemptState::Failed(cause) => ("failed", Some(cause.clone())),
+            AttemptState::Lost => ("lost", None),
+            AttemptState::Cancelled => ("cancelled", None),
+        };
+        let (task, node) = (task.to_string(), state.name(attempt.node));
+        Self { task, node, state: name.to_owned(), start: attempt.start, end: attempt.end, error }
     }
 }
 
@@ -164,16 +182,20 @@ pub struct Manifest {
 }
 
 impl Manifest {
-    pub(super) fn of(job: &Job) -> Self {
+    pub fn of(job: &Job) -> Self {
         let mut parts: Vec<_> = job.outputs(job.last_phase()).collect();
         // With no reduce there is a part for each map, and most may be empty.
         if job.spec.reducers == 0 {
             parts.retain(Option::is_some);
             parts.resize(parts.len().max(1), None);
         }
-        let last_states = job.tasks.values().filter_map(|task| Some(&task.attempts.last()?.state));
-        let failures = last_states
-            .filter_map(|state| if let AttemptState::Failed(cause) = state { Some(cause.clone()) } else { None });
+        let given_up = job.tasks.values().filter(|task| task.product.is_none());
+        let failures = given_up.filter_map(|task| {
+            task.attempts
+                .iter()
+                .rev()
+                .find_map(|one| if let AttemptState::Failed(cause) = &one.state { Some(cause.clone()) } else { None })
+        });
         let files = job.tasks.values().filter_map(|task| task.files()).collect();
         Self { parts, files, failures: failures.filter(|_| job.given_up > 0).collect() }
     }
@@ -182,6 +204,6 @@ impl Manifest {
 impl Progress {
     /// Whether no more will follow.
     pub fn is_final(&self) -> bool {
-        self.result.is_some() || self.job.end.is_some()
+        self.result.is_some() || !self.lost.is_empty() || self.job.end.is_some()
     }
 }

@@ -59,6 +59,7 @@ fn find(store: &Store, blob: Hash, part: Option<u32>, doubt: bool) -> io::Result
 /// Fetches `blobs`, or one segment of each, into `file` end to end. Returns their lengths.
 pub(super) async fn download(
     net: &Net,
+    store: &Store,
     holder: NodeId,
     blobs: &[Hash],
     part: Option<u32>,
@@ -71,6 +72,7 @@ pub(super) async fn download(
         for &blob in blobs {
             let header = wire::receive::<Option<Header>>(&mut stream).await?;
             let header = header.ok_or_else(no_copy)?;
+            store.make_room(header.len).map_err(Broken::File)?;
             // A segment's hash comes from a table that the holder checked against the blob's name.
             let expected = if part.is_some() { header.hash } else { blob };
             transfer::receive(&mut stream, file, offset, header.len, expected).await?;

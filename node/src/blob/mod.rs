@@ -111,7 +111,7 @@ impl Blobs {
         part: Option<u32>,
     ) -> Result<(TempPath, Vec<u64>), Unfetched> {
         let (net, draft) = (self.net.as_ref().ok_or(Unfetched::Holder(holder, no_copy()))?, self.store.draft());
-        match exchange::download(net, holder, blobs, part, &File::create(&draft)?).await {
+        match exchange::download(net, &self.store, holder, blobs, part, &File::create(&draft)?).await {
             Ok(lens) => Ok((draft, lens)),
             Err(Broken::File(error)) => Err(error.into()),
             Err(broken) => Err(Unfetched::Holder(holder, broken)),

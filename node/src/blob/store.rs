@@ -15,7 +15,7 @@ use mr_job::segments::{self, Segment};
 use tempfile::TempPath;
 use tokio::sync::Notify;
 
-use crate::disk;
+use crate::{disk, limits};
 
 /// How long a file that looks untouched is believed to match its name.
 const TRUST: Duration = Duration::from_secs(600);
@@ -207,24 +207,53 @@ impl Store {
     pub fn release(&self, pin: &Pin, worth_caching: bool) -> io::Result<()> {
         let mut index = self.index.lock().unwrap();
         let Some(released) = index.pins.remove(pin) else { return Ok(()) };
-        let pinned: HashSet<_> = index.pins.values().flatten().collect();
-        let unpinned = index.blobs.iter().filter(|(hash, _)| !pinned.contains(hash));
-        let mut cached: Vec<_> = unpinned.map(|(&hash, entry)| (entry.used, entry.len, hash)).collect();
-        cached.sort_unstable();
-        let (mut doomed, mut size) = (Vec::new(), 0);
-        for (_, len, hash) in cached.into_iter().rev() {
-            if size + len <= self.cache && (worth_caching || !released.contains(&hash)) {
-                size += len;
-            } else {
-                doomed.push(self.evict(&mut index, hash));
-            }
-        }
+        let doomed = self.trim(&mut index, self.cache, |hash| worth_caching || !released.contains(hash));
         // Deleting is slow, so it happens under other names and outside the lock.
         let old_pins = self.draft().keep()?;
         fs::rename(self.pin_folder(pin), &old_pins)?;
         drop(index);
         drop(doomed);
         fs::remove_dir_all(old_pins)
+    }
+
+    /// Takes out the unpinned blobs that are not `worth_caching`, and the oldest of those past `cache` bytes.
+    fn trim(&self, index: &mut Index, cache: u64, worth_caching: impl Fn(&Hash) -> bool) -> Vec<TempPath> {
+        let pinned: HashSet<_> = index.pins.values().flatten().collect();
+        let unpinned = index.blobs.iter().filter(|(hash, _)| !pinned.contains(hash));
+        let mut cached: Vec<_> = unpinned.map(|(&hash, entry)| (entry.used, entry.len, hash)).collect();
+        cached.sort_unstable();
+        let (mut doomed, mut size, mut count) = (Vec::new(), 0, 0);
+        for (_, len, hash) in cached.into_iter().rev() {
+            if size + len <= cache && count < limits::CACHED_BLOBS && worth_caching(&hash) {
+                (size, count) = (size + len, count + 1);
+            } else {
+                doomed.push(self.evict(index, hash));
+            }
+        }
+        doomed
+    }
+
+    /// Bytes in all its blobs.
+    pub fn size(&self) -> u64 {
+        self.index.lock().unwrap().blobs.values().map(|entry| entry.len).sum()
+    }
+
+    pub fn space(&self) -> disk::Space {
+        disk::space(&self.folder)
+    }
+
+    /// Fails unless `len` more bytes would leave the disk's reserve alone, if need be without the cache.
+    pub fn make_room(&self, len: u64) -> io::Result<()> {
+        let is_tight = || self.space().free < len.saturating_add(limits::DISK_RESERVE);
+        if is_tight() {
+            let doomed = self.trim(&mut self.index.lock().unwrap(), 0, |_| false);
+            drop(doomed);
+        }
+        if is_tight() {
+            Err(io::Error::new(ErrorKind::StorageFull, "its disk is full; free some space there"))
+        } else {
+            Ok(())
+        }
     }
 
     fn evict(&self, index: &mut Index, hash: Hash) -> TempPath {

@@ -8,7 +8,9 @@ use clap::builder::FalseyValueParser;
 use clap::{Args, Parser, Subcommand, value_parser};
 use encoding_rs::Encoding;
 
+use crate::task::Browsers;
 use crate::task::shell::Shell;
+use crate::web::Http;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -75,6 +77,15 @@ pub enum Command {
     Rm(JobRef),
     /// Show the nodes, the leader and the load
     Status,
+    /// Print the links to this node's dashboard, and to the page where a browser lends a hand
+    Dashboard {
+        /// Open the volunteers' link to the LAN, and print it as a QR code
+        #[arg(long, conflicts_with = "unshare")]
+        share: bool,
+        /// Close it to the LAN again, and void it
+        #[arg(long)]
+        unshare: bool,
+    },
     /// Find out why nodes do not see or reach each other
     Doctor {
         /// A machine that runs a node, and should be in this cluster
@@ -94,6 +105,8 @@ pub enum Command {
         #[command(flatten)]
         node: NodeArgs,
     },
+    /// Print a script that completes commands and options in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 /// Which node a command talks to, and how it answers.
@@ -132,9 +145,9 @@ pub struct NodeArgs {
     /// Unix sockets in place of TCP and mDNS: nodes that share DIR find each other and share its key
     #[arg(long, env = "MR_SOCKET_DIR", value_name = "DIR", conflicts_with_all = ["listen", "peer"])]
     pub socket_dir: Option<PathBuf>,
-    /// Serve no HTTP, which is the default
-    #[arg(long, env = "MR_HTTP", value_parser = ["off"], hide = true)]
-    pub http: Option<String>,
+    /// The dashboard's address, or `off` [default: 127.0.0.1:7461, or a free port if that is taken]
+    #[arg(long, env = "MR_HTTP", value_name = "HOST:PORT", value_parser = http)]
+    pub http: Option<Http>,
     #[command(flatten)]
     pub share: ShareArgs,
     /// Disk for blobs that no job needs [default: 10G, less on a tight disk]
@@ -214,6 +227,12 @@ pub struct JobArgs {
     /// With no reduce: deliver what succeeded, and list the inputs that failed
     #[arg(long)]
     pub keep_going: bool,
+    /// Never run a slow task twice at once
+    #[arg(long)]
+    pub no_backups: bool,
+    /// Let volunteers' tabs work on a JavaScript job, or with `=only` leave it all to them
+    #[arg(long, value_name = "only", num_args = 0..=1, require_equals = true, default_missing_value = "also", hide_possible_values = true)]
+    pub browsers: Option<Browsers>,
     /// For `shell`: reads lines, and prints `key⇥value` lines
     #[arg(long, value_name = "CMD")]
     pub mapper: Option<String>,
@@ -253,6 +272,14 @@ pub struct JobRef {
 
 fn address(text: &str) -> Result<SocketAddr, String> {
     text.to_socket_addrs().ok().and_then(|mut found| found.next()).ok_or("give an address such as 0.0.0.0:7460".into())
+}
+
+fn http(text: &str) -> Result<Http, &'static str> {
+    if text == "off" {
+        Ok(Http::Off)
+    } else {
+        address(text).map(Http::At).map_err(|_| "give an address such as 127.0.0.1:7461, or `off`")
+    }
 }
 
 fn parameter(text: &str) -> Result<(String, String), &'static str> {

@@ -64,7 +64,7 @@ impl Target {
         let addresses = p2p::resolve(host).await;
         let mut trouble = format!("cannot find {host}; check the name");
         for address in addresses.into_iter().flatten() {
-            trouble = match p2p::connect_client(address, &key).await {
+            trouble = match p2p::connect_client(&p2p::Address::Tcp(address), &key).await {
                 Ok(stream) => return Ok(stream),
                 Err(AdmissionError::Refused(refusal)) => {
                     return Err(Error::Unavailable(format!("{host} {refusal}; {}", refusal.remedy())).into());

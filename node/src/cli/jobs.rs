@@ -19,7 +19,7 @@ pub async fn follow(client: &mut Client, job: JobId, until_parts: bool) -> Resul
 }
 
 /// What there is to deliver, or why there is nothing.
-pub fn manifest(Progress { job, result }: &Progress) -> Result<&Manifest> {
+pub fn manifest(Progress { job, result, .. }: &Progress) -> Result<&Manifest> {
     result.as_ref().ok_or_else(|| failure(job))
 }
 

@@ -9,13 +9,15 @@ mod plan;
 mod program;
 mod progress;
 mod report;
+mod route;
 mod run;
+mod sender;
 mod sources;
 mod streaming;
 mod text;
 
 use std::future::poll_fn;
-use std::io::{self, ErrorKind, IsTerminal};
+use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -70,7 +72,7 @@ fn tell(error: &anyhow::Error) -> Failure {
     note(format!("mr-node: {error:#}"));
     match error.downcast_ref() {
         Some(api::Error::Failed(_)) => Failure::Job,
-        Some(api::Error::Unavailable(_)) => Failure::Unavailable,
+        Some(api::Error::Unavailable(_) | api::Error::Disconnected) => Failure::Unavailable,
         _ if error.is::<Interrupted>() => Failure::Interrupted,
         _ => Failure::Usage,
     }
@@ -124,6 +126,15 @@ async fn dispatch(Cli { command, node, target }: Cli) -> Result<()> {
             Ok(())
         }
         Command::Doctor { host } => report::findings(&target.connect().await?.examine(host).await?, target.json),
+        Command::Dashboard { share, unshare } => {
+            let links = target.connect().await?.dashboard((share || unshare).then_some(share)).await?;
+            report::links(&links, target.json)
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "mr-node", &mut script);
+            Ok(io::stdout().write_all(&script)?)
+        }
         Command::Invite => node::invite(&target).await,
         Command::Join { key, node } => node::join(&target, key, node).await,
     }

@@ -51,10 +51,18 @@ pub async fn start(target: &Target, args: NodeArgs) -> Result<()> {
             note("It made a new cluster key, so it is in a cluster of its own.");
             note("  To add a device: run `mr-node invite` here, and what that prints there.");
             note("  To join a cluster that you have: run `mr-node invite` there, and what that prints here.");
-            note("  To try it: mr-node run wordcount FILE");
+            note("  To try it: `mr-node run wordcount FILE`, or open the link that `mr-node dashboard` prints.");
         }
     };
-    let settings = Settings { folder: folder.clone(), key, key_file, medium, share, cache: args.cache };
+    let settings = Settings {
+        folder: folder.clone(),
+        key,
+        key_file,
+        medium,
+        share,
+        cache: args.cache,
+        http: args.http.unwrap_or_default(),
+    };
     if app::run_node(settings, greet, interruption()?).await? == Stopped::ForGood {
         folder.wipe()?;
         note("This node has left its cluster.");

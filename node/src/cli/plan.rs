@@ -1,32 +1,26 @@
-//! Turns a job's arguments into what a node needs, and sends it.
+//! Turns a job's arguments into what a node needs.
 //!
 //! All that can be checked is checked before a node hears of the job.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use mr_job::protocol::{Lines, Params};
-use tokio::sync::mpsc;
 
 use super::args::{JobArgs, Target};
 use super::program::{Code, side_files};
 use super::sources::Spool;
-use crate::api::Client;
-use crate::disk::blocking;
-use crate::input::{self, Batch, Chunk, Found, Options, SplitBy, Splitter, Witness};
-use crate::limits;
-use crate::task::{JobId, Program, Spec};
 
-/// Batches that are read ahead of the one being sent.
-const AHEAD: usize = 2;
+use crate::disk::blocking;
+use crate::input::{self, Chunk, Found, Options, SplitBy, Splitter, Witness};
+use crate::limits;
+use crate::task::{Program, Spec};
 
 pub struct Plan {
-    spec: Spec,
+    pub spec: Spec,
     /// The code and the side files.
-    chunks: Vec<Chunk>,
-    sample: Option<Vec<Lines>>,
-    splitter: Splitter,
-    /// Bytes of input.
-    pub size: u64,
-    originals: Originals,
+    pub chunks: Vec<Chunk>,
+    pub sample: Option<Vec<Lines>>,
+    pub splitter: Splitter,
+    pub originals: Originals,
 }
 
 /// The input as it was when it was listed.
@@ -72,6 +66,8 @@ impl Plan {
         let is_shell = matches!(code.program, Program::Shell(_));
         ensure!(!is_shell || args.skip_bad_records == 0, "a command's records cannot be skipped; see --keep-going");
 
+        let is_script = matches!(code.program, Program::Script(_));
+        ensure!(is_script || args.browsers.is_none(), "browsers run only JavaScript, so leave out --browsers");
         let mut spool = Spool::default();
         let found = spool.gather(target, &args.input).await?;
         blocking(move || Self::lay_out(args, params, code, found, spool, durable)).await
@@ -129,53 +125,18 @@ impl Plan {
             bad_records: args.skip_bad_records,
             tasks_per_node: args.tasks_per_node,
             keep_going: args.keep_going,
+            backups: !args.no_backups && args.each.is_none(),
+            browsers: args.browsers,
+            size: input::size(&files),
             durable,
         };
-        let (chunks, size) = (code.chunk.into_iter().chain(side_chunk).collect(), input::size(&files));
+        let chunks = code.chunk.into_iter().chain(side_chunk).collect();
         Ok(Self {
             spec,
             chunks,
             sample,
             splitter: Splitter::new(files, by)?,
-            size,
             originals: Originals { witnesses, _spool: spool },
         })
-    }
-
-    /// Opens the job, gives it its splits as they are found, and seals it. `sent` is told of each
-    /// chunk's bytes. With `in_place`, the node reads the user's files and no chunks are made of them.
-    pub async fn send(
-        self,
-        id: JobId,
-        client: &mut Client,
-        in_place: bool,
-        mut sent: impl FnMut(u64),
-    ) -> Result<Originals> {
-        let Self { mut spec, chunks, sample, mut splitter, originals, .. } = self;
-        let mut sample = sample.map(|lines| Batch::new(vec![lines], in_place)).transpose()?;
-        spec.sample = sample.as_mut().and_then(|sample| sample.splits.pop());
-
-        let (sender, mut batches) = mpsc::channel(AHEAD);
-        // The `None` that ends the input is sent too, so a reader that dies cannot pass for the end.
-        std::thread::spawn(move || while sender.blocking_send(Batch::next(&mut splitter, in_place)).is_ok() {});
-        client.open(id, spec).await?;
-        for chunk in chunks.iter().chain(sample.iter().flat_map(|sample| &sample.chunk)) {
-            client.put(chunk).await?;
-        }
-        let mut first = 0;
-        while let Some(Batch { chunk, splits }) = batches.recv().await.context("reading the input stopped")?? {
-            if let Some(chunk) = &chunk {
-                client.put(chunk).await?;
-                sent(input::size(&chunk.sources));
-            }
-            let count = splits.len() as u32;
-            client.add(first, splits, false).await?;
-            first += count;
-        }
-        if !in_place {
-            originals.confirm()?;
-        }
-        client.add(first, Vec::new(), true).await?;
-        Ok(originals)
     }
 }

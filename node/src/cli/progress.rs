@@ -51,7 +51,9 @@ impl Meter {
             bar.set_len(count.total.into());
             bar.set_pos(count.done.into());
         });
-        self.wait(job.waiting.as_deref());
+        // Its time would make a new line each second.
+        let quiet = job.quiet.as_ref().map(|_| format!("a slow task; see `mr-node job {}`", job.id));
+        self.wait(job.waiting.as_deref().or(quiet.as_deref()));
     }
 
     pub fn wait(&mut self, reason: Option<&str>) {

@@ -1,12 +1,14 @@
 //! Prints what `status`, `jobs` and `job` report, as tables or as JSON.
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 
 use anyhow::Result;
+use qrcode::QrCode;
+use qrcode::render::unicode::Dense1x2;
 use serde::Serialize;
 
 use super::text::{counted, duration, plain, table};
-use crate::api::{Error, Finding, JobView, LogView, StatusView};
+use crate::api::{Error, Finding, JobView, Links, LogView, StatusView};
 use crate::raft::Time;
 
 /// The most attempts that `job` lists for people. Those that are not simply done come first.
@@ -73,6 +75,24 @@ pub fn status(status: &StatusView, json: bool) -> Result<()> {
     })
 }
 
+pub fn links(links: &Links, json: bool) -> Result<()> {
+    print(links, json, |out| {
+        let reach = if links.shared {
+            "open to the LAN until --unshare"
+        } else {
+            "this machine only; --share opens it to the LAN"
+        };
+        table(out, [row!["dashboard", links.dashboard], row!["volunteers", format!("{} ({reach})", links.worker)]])?;
+        if links.shared {
+            let code = QrCode::new(&links.worker).expect("a link fits in a QR code").render::<Dense1x2>().build();
+            // Black on white, whatever the terminal's own colours, since not every camera reads it inverted.
+            let (start, end) = if io::stdout().is_terminal() { ("\x1B[30;107m", "\x1B[0m") } else { ("", "") };
+            code.lines().try_for_each(|line| writeln!(out, "{start}{line}{end}"))?;
+        }
+        Ok(())
+    })
+}
+
 /// Fails if any of them is a problem.
 pub fn findings(findings: &[Finding], json: bool) -> Result<()> {
     print(findings, json, |out| {
@@ -110,6 +130,7 @@ pub fn job(job: &JobView, json: bool) -> Result<()> {
                 .iter()
                 .map(|node| row!["sitting out", format!("{node}, whose failures succeeded elsewhere")]),
         );
+        facts.extend(job.quiet.iter().map(|task| row!["slow", task]));
         facts.extend(job.error.iter().map(|error| row!["cause", error]));
         facts.extend([row!["maps", maps], row!["reduces", reduces], row!["time", took(job.start, job.end)]]);
         table(out, facts)?;

@@ -1,70 +1,83 @@
 //! `run` and `submit`.
 
 use std::io::{self, Write};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use anyhow::Result;
-use tokio::time::timeout;
+use anyhow::{Result, ensure};
 
 use super::args::{JobArgs, OutputArgs, ShareArgs, Target};
 use super::jobs::{follow, manifest, whole};
 use super::output::Output;
-use super::plan::{Originals, Plan};
+use super::plan::Plan;
 use super::progress::Meter;
+use super::route::Route;
+use super::sender::Sender;
 use super::text::{counted, duration, note};
 use super::{interruptible, report, tell};
 use crate::api::{Client, Error, Progress};
 use crate::app::{Alone, Share};
 use crate::blob::Store;
 use crate::limits;
-use crate::task::JobId;
+use crate::task::{Browsers, JobId};
 
 /// How often `run` asks for a result whose parts are lost before it has fetched them all.
 const TRIES: usize = 5;
-/// How long a command that gives up tries to cancel its job. The cluster does so anyway, later.
-const FAREWELL: Duration = Duration::from_secs(2);
 
 pub async fn run(target: &Target, job: JobArgs, output: OutputArgs, local: bool, share: ShareArgs) -> Result<()> {
-    anyhow::ensure!(
-        !target.json || output.folder.is_some(),
-        "--json needs -o, to keep the report apart from the result"
-    );
+    ensure!(!target.json || output.folder.is_some(), "--json needs -o, to keep the report apart from the result");
     let start = Instant::now();
-    let (id, mut opened, mut logs) = (JobId::random(), false, Vec::new());
+    let (id, mut opened, mut logs) = (JobId::random(), None, Vec::new());
     let work = async {
         let mut output = Output::prepare(output.folder.as_deref())?;
         let plan = Plan::new(target, job, false).await?;
         let progress = match choose(target, local).await? {
             Ok(mut client) => {
-                opened = true;
-                send(plan, id, &mut client, false).await?;
-                target.remember(id);
-                note(format!("Running job {id} on the cluster."));
-                let progress = collect(&mut client, id, &mut output, None, target.json).await?;
-                logs.extend(
-                    format!("Its tasks printed something; see `mr-node logs {id}`.\n")
-                        .bytes()
-                        .filter(|_| progress.job.logs > 0),
-                );
+                let route = opened.insert(Route::new(target, &mut client).await?);
+                let (mut sender, mut is_new) = (Sender::new(plan, id, false)?, true);
+                let progress = loop {
+                    let outcome = async {
+                        sender.send(&mut client).await?;
+                        if std::mem::take(&mut is_new) {
+                            target.remember(id);
+                            note(format!("Running job {id} on the cluster."));
+                        }
+                        collect(&mut client, &sender, &mut output, None, target.json).await
+                    };
+                    match outcome.await {
+                        Err(error) if matches!(error.downcast_ref(), Some(Error::Disconnected)) => {
+                            note("Its node is gone; looking for another to carry on through.");
+                            client = route.reconnect().await?;
+                        }
+                        outcome => break outcome?,
+                    }
+                };
+                if progress.job.logs > 0 {
+                    writeln!(logs, "Its tasks printed something; see `mr-node logs {id}`.")?;
+                }
                 progress
             }
             Err(reason) => {
+                ensure!(
+                    plan.spec.browsers != Some(Browsers::Only),
+                    "--browsers=only needs a node, whose link they open; start one with `mr-node`"
+                );
                 let share = Share { name: None, slots: share.slots, memory: share.memory, exec: true };
                 let alone = Alone::start(share, &output.workspace())?;
                 let mut client = alone.connect().await?;
                 let outcome = async {
-                    let originals = send(plan, id, &mut client, true).await?;
+                    let mut sender = Sender::new(plan, id, true)?;
+                    sender.send(&mut client).await?;
                     target.forget_last();
                     note(format!("Running on this machine alone{reason}."));
-                    let outcome = collect(&mut client, id, &mut output, Some(alone.store()), target.json).await;
-                    originals.confirm().and(outcome)
+                    let outcome = collect(&mut client, &sender, &mut output, Some(alone.store()), target.json).await;
+                    sender.originals.confirm().and(outcome)
                 };
                 let outcome = outcome.await;
                 logs = last_logs(&alone, id).await.unwrap_or_default();
                 outcome?
             }
         };
-        opened = false;
+        opened = None;
         output.publish().await?;
         whole(&progress)?;
         Ok(progress.job)
@@ -72,8 +85,8 @@ pub async fn run(target: &Target, job: JobArgs, output: OutputArgs, local: bool,
     // The cause of a failure comes before the logs.
     let outcome = interruptible(work).await.map_err(|error| if logs.is_empty() { error } else { tell(&error).into() });
     let _ = io::stderr().write_all(&logs);
-    if opened {
-        withdraw(target, id).await;
+    if let Some(route) = opened {
+        route.withdraw(id).await;
     }
     let view = outcome?;
     let (maps, reduces) = (counted(view.maps.total, "map"), counted(view.reduces.total, "reduce"));
@@ -119,22 +132,21 @@ async fn last_logs(alone: &Alone, id: JobId) -> Result<Vec<u8>> {
     Ok(text)
 }
 
-async fn send(plan: Plan, id: JobId, client: &mut Client, in_place: bool) -> Result<Originals> {
-    let meter = Meter::for_input(plan.size);
-    plan.send(id, client, in_place, |bytes| meter.sent(bytes)).await
-}
-
 /// Fetches the whole result, and only then lets the job end: a part that is lost until then is made again.
 async fn collect(
     client: &mut Client,
-    id: JobId,
+    sender: &Sender,
     output: &mut Output,
     own: Option<&Store>,
     details: bool,
 ) -> Result<Progress> {
-    let mut tries = 1..TRIES;
+    let (id, mut tries) = (sender.id, 1..TRIES);
     let mut progress = loop {
         let progress = follow(client, id, true).await?;
+        if !progress.lost.is_empty() {
+            sender.replace(client, &progress.lost).await?;
+            continue;
+        }
         match output.gather(client, id, manifest(&progress)?, own).await {
             Ok(()) => break progress,
             Err(error) if error.is::<Error>() && tries.next().is_some() => {}
@@ -149,25 +161,21 @@ async fn collect(
     Ok(progress)
 }
 
-/// Cancels a job that its command has given up on. The first connection may be in mid-message.
-async fn withdraw(target: &Target, id: JobId) {
-    let _ = timeout(FAREWELL, async { target.connect().await?.cancel(id).await }).await;
-}
-
 pub async fn submit(target: &Target, job: JobArgs) -> Result<()> {
     let plan = interruptible(Plan::new(target, job, true)).await?;
     let (id, mut client) = (JobId::random(), target.connect().await?);
+    let route = Route::new(target, &mut client).await?;
     let work = async {
-        let mut meter = Meter::for_input(plan.size);
-        match plan.send(id, &mut client, false, |bytes| meter.sent(bytes)).await {
+        match Sender::new(plan, id, false)?.send(&mut client).await {
             // A job that fails before it is all sent has still been submitted, and `job` tells why.
             Err(error) if matches!(error.downcast_ref(), Some(Error::Failed(_))) => {}
-            outcome => drop(outcome?),
+            outcome => outcome?,
         }
+        let mut meter = Meter::for_waiting();
         client.secure(|reason| meter.wait(Some(reason))).await
     };
     if let Err(error) = interruptible(work).await {
-        withdraw(target, id).await;
+        route.withdraw(id).await;
         return Err(error);
     }
     target.remember(id);

@@ -56,14 +56,16 @@ fn a_node_moves_up_at_once_and_down_only_when_long_leaderless() {
 fn a_node_that_was_never_added_founds_a_cluster_and_a_member_waits_for_its_majority() {
     let mut view = view(place(1, 5), &[(2, place(2, 5), false)]);
     assert_eq!(after(10_000, &view), Some(Action::Found));
-    view.status.members.insert(RaftId(1), Member { node: node(1), voter: true, caught_up: false });
+    view.status.members.insert(RaftId(1), Member { outgoing: false, node: node(1), voter: true, caught_up: false });
     assert_eq!(after(999_000, &view), None);
 }
 
 /// The voters that leader 1 asks for, when these members vote, learn and are alive.
 fn voters(millis: u64, voters: &[u8], learners: &[u8], alive: &[u8]) -> Option<Vec<u64>> {
     let mut view = view(place(1, 5), &alive.iter().map(|&n| (n, place(n, 5), true)).collect::<Vec<_>>());
-    let member = |&n: &u8| (RaftId(n.into()), Member { node: node(n), voter: voters.contains(&n), caught_up: true });
+    let member = |&n: &u8| {
+        (RaftId(n.into()), Member { outgoing: false, node: node(n), voter: voters.contains(&n), caught_up: true })
+    };
     view.status = Status {
         leader: Some(node(1)),
         members: voters.iter().chain(learners).map(member).collect(),

@@ -88,6 +88,14 @@ pub struct Piece {
 }
 
 impl Split {
+    /// Its bytes, as they are stored.
+    pub fn size(&self) -> u64 {
+        match self {
+            Self::InPlace(lines) => size(lines),
+            Self::Chunk { pieces, .. } => pieces.iter().map(|piece| piece.len).sum(),
+        }
+    }
+
     pub fn blob(&self) -> Option<Hash> {
         match self {
             Self::InPlace(_) => None,

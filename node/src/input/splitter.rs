@@ -7,7 +7,7 @@ use mr_job::protocol::{Extent, Lines};
 use mr_job::reading::Rows;
 
 use super::scanner::Scanner;
-use super::{SplitBy, can_be_cut, weight};
+use super::{SplitBy, can_be_cut, size, weight};
 use crate::limits;
 
 /// Each split's lines, found as they are asked for, so that mapping overlaps reading.
@@ -61,19 +61,29 @@ impl Cutter {
 }
 
 impl Splitter {
-    /// Refuses at once what would plainly make too many tasks.
+    /// Refuses input that makes too many tasks before any of them starts.
     pub fn new(files: Vec<Lines>, by: SplitBy) -> Result<Self> {
-        if matches!(by, SplitBy::File | SplitBy::Lines(_)) {
-            check_count(files.len())?;
+        let start = |files: Vec<Lines>| Self { files: files.into(), by, cutter: None, count: 0 };
+        let smallest = match by {
+            SplitBy::Size(least) | SplitBy::SizeApart(least) | SplitBy::Lines(least) => least.div_ceil(2),
+            SplitBy::Files(_) | SplitBy::File => u64::MAX,
+        };
+        if files.len() as u64 + size(&files) / smallest > limits::MAP_TASKS as u64 {
+            let mut trial = start(files.clone());
+            while trial.next_split()?.is_some() {}
         }
-        Ok(Self { files: files.into(), by, cutter: None, count: 0 })
+        Ok(start(files))
     }
 
     /// The next split, which is never empty.
     pub fn next_split(&mut self) -> Result<Option<Vec<Lines>>> {
         let Some(first) = self.files.pop_front() else { return Ok(None) };
         self.count += 1;
-        check_count(self.count)?;
+        let most = limits::MAP_TASKS;
+        ensure!(
+            self.count <= most,
+            "the input makes more than {most} map tasks; use a larger --split-size or --split-lines"
+        );
         Ok(Some(match self.by {
             SplitBy::Lines(lines) if can_be_cut(&first) => vec![self.cut(first, 1, lines)?],
             SplitBy::Size(size) | SplitBy::SizeApart(size) if can_be_cut(&first) && first.extent.len > size => {
@@ -112,10 +122,4 @@ impl Splitter {
         }
         Ok(Lines { extent: Extent { len: passed, ..file.extent }, ..file })
     }
-}
-
-fn check_count(count: usize) -> Result<()> {
-    let most = limits::MAP_TASKS;
-    ensure!(count <= most, "the input makes more than {most} map tasks; use a larger --split-size or --split-lines");
-    Ok(())
 }

@@ -62,6 +62,13 @@ impl Net {
         self.0.redial.notify_one();
     }
 
+    /// Where the nodes that are connected were found.
+    pub fn contacts(&self) -> Vec<Address> {
+        let known: Vec<_> = self.0.book.lock().unwrap().iter().map(|(at, entry)| (at.clone(), entry.node)).collect();
+        let is_peer = |node| node != self.me() && self.is_connected(node);
+        known.into_iter().filter(|(_, node)| node.is_some_and(is_peer)).map(|(at, _)| at).collect()
+    }
+
     fn missing_lanes(&self, node: Option<NodeId>) -> Vec<Lane> {
         let all = self.0.links.lock().unwrap();
         let links = node.and_then(|node| all.get(&node)).map_or(&[][..], Vec::as_slice);

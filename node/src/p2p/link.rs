@@ -174,8 +174,8 @@ async fn listen(reader: &mut (impl AsyncRead + Unpin), lane: Lane, hear: impl Fn
 }
 
 /// Opens a stream to the API of the node at `address`, as a client that is no part of the cluster.
-pub async fn connect_client(address: SocketAddr, key: &Key) -> Result<Stream, admission::Error> {
-    let admitted = admission::dial(&Identity::generate(), key, &Address::Tcp(address), Lane::Client).await?;
+pub async fn connect_client(address: &Address, key: &Key) -> Result<Stream, admission::Error> {
+    let admitted = admission::dial(&Identity::generate(), key, address, Lane::Client).await?;
     let Admitted { muxer, first, .. } = admitted;
     let mut stream = muxer.opener.open().await?;
     tokio::spawn(async move {

@@ -1,9 +1,10 @@
 //! Listens for peers, and announces the addresses that it listens on.
 
+use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::pin::Pin;
-use std::sync::Arc;
+
 use std::task::Poll;
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use anyhow::{Context, Result, anyhow};
 use libp2p::core::transport::{ListenerId, TransportEvent};
 use libp2p::swarm::{ExpiredListenAddr, FromSwarm, NetworkBehaviour, NewListenAddr, ToSwarm};
 use libp2p::{Transport as _, mdns};
-use tokio::sync::Semaphore;
+use tokio::task::AbortHandle;
 use tokio::time::interval;
 
 use super::admission::{self, Error};
@@ -28,7 +29,8 @@ pub(super) struct Listener {
     transport: Transport,
     mdns: Option<mdns::tokio::Behaviour>,
 
-    handshakes: Arc<Semaphore>,
+    /// Oldest first.
+    handshakes: VecDeque<AbortHandle>,
 }
 
 impl Listener {
@@ -39,8 +41,7 @@ impl Listener {
         // Under its lasting id, mDNS would report neither a restart on the same port nor a twin.
         let mdns = with_mdns.then(|| mdns::tokio::Behaviour::new(MDNS, Identity::generate().peer()));
         let mdns = mdns.transpose().context("cannot start mDNS (try --no-mdns and --peer)")?;
-        let handshakes = Arc::new(Semaphore::new(limits::HANDSHAKES));
-        Ok(Self { net, transport, mdns, handshakes })
+        Ok(Self { net, transport, mdns, handshakes: VecDeque::new() })
     }
 
     /// Runs until the listener fails.
@@ -103,13 +104,16 @@ impl Listener {
     }
 
     fn answer(
-        &self,
+        &mut self,
         upgrade: impl Future<Output = std::io::Result<Secured>> + Send + 'static,
         remote: Option<SocketAddr>,
     ) {
-        let Ok(permit) = self.handshakes.clone().try_acquire_owned() else { return };
+        // The oldest makes way, so that silent connections cannot keep a node with the key out.
+        self.handshakes.retain(|handshake| !handshake.is_finished());
+        let excess = (self.handshakes.len() + 1).saturating_sub(limits::HANDSHAKES);
+        self.handshakes.drain(..excess).for_each(|oldest| oldest.abort());
         let net = self.net.clone();
-        tokio::spawn(async move {
+        let handshake = tokio::spawn(async move {
             let key = net.key();
             let admitted = async { admission::answer(&net.0.identity, &key, upgrade.await?).await };
             match admitted.await {
@@ -121,8 +125,8 @@ impl Listener {
                 }
                 Err(Error::Io(error)) => tracing::debug!(?remote, %error, "a handshake failed"),
             }
-            drop(permit);
         });
+        self.handshakes.push_back(handshake.abort_handle());
     }
 
     fn on_mdns(&self, event: mdns::Event) {

@@ -67,6 +67,8 @@ pub enum Service {
     Api,
     /// Asks a peer whether it can dial this node.
     Probe,
+    /// Asks a peer how much of its machine is in use.
+    Usage,
 }
 
 /// A stream that an admitted peer opened.
@@ -174,7 +176,7 @@ impl Net {
     }
 
     pub async fn open(&self, node: NodeId, service: Service) -> io::Result<Stream> {
-        let lane = if service == Service::Raft { Lane::Control } else { Lane::Bulk };
+        let lane = if matches!(service, Service::Raft | Service::Usage) { Lane::Control } else { Lane::Bulk };
         // The newest, since an older one may lead to a machine that lost power.
         let newest = |links: &Vec<Link>| Some(links.iter().rfind(|link| link.lane == lane)?.opener.clone());
         let opener = self.0.links.lock().unwrap().get(&node).and_then(newest);

@@ -11,6 +11,7 @@ use libp2p::core::transport::{Boxed, DialOpts, PortUse};
 use libp2p::core::{Endpoint, upgrade};
 use libp2p::multiaddr::Protocol;
 use libp2p::{Multiaddr, PeerId, Transport as _, noise, tcp, yamux};
+use serde::{Deserialize, Serialize};
 use tokio_util::compat::TokioAsyncReadCompatExt;
 
 use super::Identity;
@@ -24,7 +25,7 @@ pub(super) type Secured = (PeerId, StreamMuxerBox);
 
 pub(super) type Transport = Boxed<Secured>;
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Address {
     Tcp(SocketAddr),
     Unix(PathBuf),

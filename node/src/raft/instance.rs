@@ -117,7 +117,7 @@ impl<M: Machine> Instance<M> {
         let member = |(&id, &node): (&RaftId, &NodeId)| {
             let voter = configs.last().is_some_and(|voters| voters.contains(&id));
             let caught_up = matched(&metrics, id).is_some_and(|index| Some(index + LAG) >= metrics.last_log_index);
-            (id, Member { node, voter, caught_up })
+            (id, Member { node, voter, outgoing: !voter && membership.voter_ids().any(|voter| voter == id), caught_up })
         };
         let leading = is_leading(&metrics);
         let following = metrics.state != ServerState::Leader

@@ -83,6 +83,8 @@ pub struct Status {
 pub struct Member {
     pub node: NodeId,
     pub voter: bool,
+    /// It is losing its vote, and is needed until that change is done.
+    pub outgoing: bool,
     /// Known only to the leader.
     pub caught_up: bool,
 }

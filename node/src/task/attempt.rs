@@ -114,7 +114,8 @@ async fn execute(
     let Brief { spec, bounds, split, role, .. } = brief;
     let (store, executable, reducers) = (&site.blobs.store, spec.executable(), spec.reducers);
     let lines = |split: Option<Split>| split.map_or(Ok(Vec::new()), |split| lines(site, split));
-    ensure!(site.info.can_run(&spec.program), "this node does not run such jobs");
+    let is_sandboxed = matches!(spec.program, Program::BuiltIn | Program::Script(_));
+    ensure!(is_sandboxed || site.info.exec, "this node does not run such jobs");
     let commands = if let Program::Shell(shell) = &spec.program { Some(wire::encode(shell).into()) } else { None };
     let leftovers = commands.is_some();
     let script = if let Program::Script(source) = spec.program { Some(source) } else { None };
@@ -128,6 +129,7 @@ async fn execute(
         params: spec.params,
         files: lines(spec.side_files)?,
         bad_records: spec.bad_records,
+        in_tab: pool.is_for_tab(),
     };
     let input = lines(split)?;
     let place = input.first().map(|first| format!("from {}:{} on", first.file, first.first_line));
@@ -136,6 +138,7 @@ async fn execute(
         Phase::Map => Work::Map { input, reducers, bounds },
         Phase::Reduce => Work::Reduce { segments: gathered.segments.clone() },
     };
+    store.make_room(0).context("cannot start the task")?;
     let output = store.draft();
     let order = Order { setting, work, memory: engine_memory(site), output: output.to_owned() };
     let leftovers = leftovers.then(|| Leftovers(output.to_owned()));
@@ -188,6 +191,6 @@ fn lines(site: &Site, split: Split) -> Result<Vec<Lines>> {
 
 /// A slot's share of `--memory`, less an eighth for the runner's code and small buffers.
 fn engine_memory(site: &Site) -> usize {
-    let share = site.memory.saturating_sub(limits::NODE_MEMORY) / u64::from(site.info.slots.max(1));
+    let share = site.memory.saturating_sub(limits::NODE_MEMORY) / u64::from(site.all_slots().max(1));
     (share / 8 * 7) as usize
 }

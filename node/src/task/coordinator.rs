@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 
-use super::Site;
 use super::scheduler::Scheduler;
+use super::{Command, Site};
 use crate::raft::Time;
 
 /// How often the scheduler looks at the clock, and this node at whether it leads.
@@ -30,7 +30,9 @@ pub(super) async fn run(site: &Site) -> Infallible {
 }
 
 async fn lead(site: &Site) {
-    site.log.catch_up().await;
+    // The state is up to date once this is applied, and holds the name that it is recorded under.
+    site.log.wait_for(|state| state.nodes.get(&site.me()).map(drop)).await;
+    site.log.propose(vec![Command::Lead { node: site.me() }]).await;
     let (mut scheduler, mut changes) = (Scheduler::default(), site.log.subscribe());
     let is_connected = |node| site.net.as_ref().is_none_or(|net| net.is_connected(node));
     while site.log.is_leading() {

@@ -60,7 +60,7 @@ pub struct AttemptId {
 }
 
 /// A random number that tells one run of something from the next.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Nonce(pub u64);
 
 impl Nonce {

@@ -14,20 +14,24 @@ pub mod script;
 pub mod shell;
 mod spec;
 mod state;
+mod tab;
 #[cfg(test)]
 mod tests;
 mod waiting;
 mod worker;
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 
 use anyhow::Context;
 use tokio::sync::watch;
 
 pub use ids::{AttemptId, JobId, Nonce, Phase, TaskId};
-pub use spec::{Intent, NodeInfo, Program, Spec};
-pub use state::{AttemptState, Command, Job, Node, Role, Stage, State};
-pub use waiting::waiting;
+pub use runner::own_command;
+pub use spec::{Browsers, Intent, NodeInfo, Program, Spec};
+pub use state::{Attempt, AttemptState, Command, Event, Job, Node, Role, Stage, State};
+pub use tab::lend;
+pub use waiting::{quiet, waiting};
 #[cfg(test)]
 pub use {
     keeper::{duties, losses, release},
@@ -50,6 +54,8 @@ pub struct Site {
     /// Bytes for the node and all its runners.
     pub memory: u64,
     pub intent: watch::Sender<Intent>,
+    /// The slots that each connected tab lends.
+    pub tabs: watch::Sender<BTreeMap<NodeId, u32>>,
 }
 
 impl Site {
@@ -57,9 +63,14 @@ impl Site {
         self.blobs.me()
     }
 
+    /// The slots that share this node's memory: its own, and those of its tabs.
+    fn all_slots(&self) -> u32 {
+        self.info.slots + self.tabs.borrow().values().sum::<u32>()
+    }
+
     /// Runs this node's tasks, looks after its blobs, and schedules whenever it leads.
     pub async fn work(&self) -> Infallible {
-        tokio::join!(coordinator::run(self), worker::run(self), keeper::run(self)).0
+        tokio::join!(coordinator::run(self), worker::run(self), keeper::run(self), tab::dismiss_closed(self)).0
     }
 }
 

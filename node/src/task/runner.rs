@@ -19,6 +19,7 @@ use tokio::net::unix::pipe;
 use tokio::process::{Child, Command};
 use tokio::time::{sleep, timeout};
 
+use super::tab::Tab;
 use crate::{limits, wire};
 
 /// Bytes at the end of a runner's output that explain a crash.
@@ -74,12 +75,22 @@ impl Printed {
 }
 
 /// The idle runners. With the busy ones, there are never more than slots.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub(super) struct Pool {
     idle: Arc<Mutex<Vec<Runner>>>,
+    /// The tab that its runners hand their batches to.
+    tab: Option<Tab>,
 }
 
 impl Pool {
+    pub fn new(tab: Option<Tab>) -> Self {
+        Self { idle: Arc::default(), tab }
+    }
+
+    pub fn is_for_tab(&self) -> bool {
+        self.tab.is_some()
+    }
+
     /// Runs an order in a job's `executable`, or in this program if there is none. It is an
     /// error if the runner does not live to report.
     pub async fn run(
@@ -89,12 +100,19 @@ impl Pool {
         limit: Option<Duration>,
         printed: &mut Printed,
     ) -> Result<Report> {
+        let limit = limit.unwrap_or(Duration::MAX);
+        if let Some(tab) = &self.tab {
+            // It is used once, so that nothing that a tab sent late can reach another attempt.
+            let (ours, theirs) = socket_pair()?;
+            let mut runner = Runner::start(None, Some(theirs)).await?;
+            return tab.relay(ours, runner.run(order, limit, printed)).await;
+        }
         let mut runner = match self.take(&executable) {
             Some(runner) => runner,
-            None => Runner::start(executable).await.context("cannot start a runner")?,
+            None => Runner::start(executable, None).await?,
         };
         // After a failure the job's code may be in any state, so its runner is not used again.
-        let report = runner.run(order, limit.unwrap_or(Duration::MAX), printed).await?;
+        let report = runner.run(order, limit, printed).await?;
         self.idle.lock().unwrap().extend(report.is_ok().then_some(runner));
         Ok(report)
     }
@@ -127,26 +145,22 @@ struct Runner {
 }
 
 impl Runner {
-    async fn start(executable: Option<PathBuf>) -> Result<Self> {
-        let (socket, its_socket) = std::os::unix::net::UnixStream::pair()?;
+    async fn start(executable: Option<PathBuf>, stdout: Option<OwnedFd>) -> Result<Self> {
+        let (socket, its_socket) = socket_pair()?;
         let (output, its_output) = io::pipe()?;
         let mut command = match &executable {
             Some(path) => {
                 fs::set_permissions(path, fs::Permissions::from_mode(0o700))?;
-                Command::new(path)
+                without_settings(path)
             }
-            None => Command::new(this_program()?),
+            None => own_command()?,
         };
         command.arg0("mr-runner").arg(RUNNER_FLAG).process_group(0).current_dir("/");
-        command.stdin(OwnedFd::from(its_socket)).stdout(its_output.try_clone()?).stderr(its_output);
-        // The cluster key may be among the node's settings.
-        for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"MR_")) {
-            command.env_remove(name);
-        }
-        let child = spawn(command).await?;
+        command.stdin(its_socket).stdout(stdout.unwrap_or(its_output.try_clone()?.into())).stderr(its_output);
+
+        let child = spawn(command).await.context("cannot start a runner")?;
         let group = child.id().and_then(|id| Pid::from_raw(id as i32)).context("it has no process id")?;
-        socket.set_nonblocking(true)?;
-        let socket = BufReader::new(UnixStream::from_std(socket)?);
+        let socket = BufReader::new(socket);
         Ok(Self { executable, child, group, socket, output: pipe::Receiver::from_owned_fd(output.into())? })
     }
 
@@ -190,9 +204,26 @@ impl Drop for Runner {
     }
 }
 
+/// The node's end, and a runner's.
+fn socket_pair() -> io::Result<(UnixStream, OwnedFd)> {
+    let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+    ours.set_nonblocking(true)?;
+    Ok((UnixStream::from_std(ours)?, theirs.into()))
+}
+
 /// The running code, even if an upgrade has since replaced its file.
-fn this_program() -> io::Result<PathBuf> {
-    if cfg!(target_os = "linux") { Ok(Path::new("/proc/self/exe").to_owned()) } else { std::env::current_exe() }
+pub fn own_command() -> io::Result<Command> {
+    let path = if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
+    Ok(without_settings(&path))
+}
+
+/// The cluster key may be among the node's settings.
+fn without_settings(program: &Path) -> Command {
+    let mut command = Command::new(program);
+    for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"MR_")) {
+        command.env_remove(name);
+    }
+    command
 }
 
 /// A file cannot run while it is open for writing, as it briefly is in a child that was forked just then.

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::Nonce;
 use super::shell::Shell;
 use crate::input::Split;
+use crate::p2p::NodeId;
 
 /// A job as it was submitted, apart from its splits.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -28,6 +29,12 @@ pub struct Spec {
     pub tasks_per_node: Option<u32>,
     /// With no reduce: a task that keeps failing is given up, and the rest go on.
     pub keep_going: bool,
+    /// Whether a slow task may run twice at once.
+    pub backups: bool,
+    /// `None` keeps it from volunteers.
+    pub browsers: Option<Browsers>,
+    /// Bytes of input.
+    pub size: u64,
     /// `submit` keeps two flushed copies. `run` keeps one, and its client stays until it has the result.
     pub durable: bool,
 }
@@ -42,6 +49,13 @@ pub enum Program {
         blob: Hash,
         platform: String,
     },
+}
+
+/// Whether volunteers' tabs work on a job beside the nodes' own slots.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
+pub enum Browsers {
+    Also,
+    Only,
 }
 
 impl Spec {
@@ -61,7 +75,8 @@ impl Spec {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// A node, or a volunteer's tab, which takes tasks as a node does but holds no blobs.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct NodeInfo {
     pub name: String,
     pub slots: u32,
@@ -72,12 +87,16 @@ pub struct NodeInfo {
     pub leaving: bool,
     /// Changes when the node restarts.
     pub process: Nonce,
+    /// For a tab, the node that serves it, whose `process` it shares.
+    pub host: Option<NodeId>,
 }
 
 impl NodeInfo {
-    pub fn can_run(&self, program: &Program) -> bool {
+    pub fn can_run(&self, spec: &Spec) -> bool {
         self.slots > 0
-            && match program {
+            && match &spec.program {
+                Program::Script(_) if self.host.is_some() => spec.browsers.is_some(),
+                _ if self.host.is_some() || spec.browsers == Some(Browsers::Only) => false,
                 Program::BuiltIn | Program::Script(_) => true,
                 Program::Shell(_) => self.exec,
                 Program::Executable { platform, .. } => self.exec && *platform == self.platform,

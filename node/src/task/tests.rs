@@ -25,6 +25,7 @@ struct World {
     scheduler: Scheduler,
     now: Time,
     connected: BTreeSet<NodeId>,
+    applied: Vec<Command>,
 }
 
 impl World {
@@ -37,7 +38,7 @@ impl World {
     }
 
     fn submit(&mut self, job: JobId, maps: usize, reducers: u32, durable: bool) {
-        let spec = Spec { reducers, max_attempts: 3, durable, ..Spec::default() };
+        let spec = Spec { reducers, max_attempts: 3, durable, backups: true, ..Spec::default() };
         self.apply(Command::Open { job, spec: spec.into(), via: self.state.nodes[&node('a')].info.process });
         for node in self.connected.clone() {
             self.apply(Command::Hold { job, role: Role::Input, blob: CHUNK, node });
@@ -50,6 +51,7 @@ impl World {
     /// Every command is applied twice, and the second time must change nothing.
     fn apply(&mut self, command: Command) {
         self.state.apply(self.now, command.clone());
+        self.applied.push(command.clone());
         let once = wire::encode(&self.state);
         self.state.apply(self.now, command.clone());
         assert!(once == wire::encode(&self.state), "{command:?} is not safe to repeat");
@@ -68,8 +70,7 @@ impl World {
     }
 
     fn enter(&mut self, name: char) {
-        let (platform, process) = (String::new(), Nonce::random());
-        let info = NodeInfo { name: name.into(), slots: 1, platform, exec: true, leaving: false, process };
+        let info = NodeInfo { name: name.into(), slots: 1, process: Nonce::random(), ..NodeInfo::default() };
         self.connected.insert(node(name));
         self.apply(Command::Enter { node: node(name), session: Nonce::random(), info });
         self.tick(0);
@@ -326,4 +327,73 @@ fn giving_up_on_a_half_heard_job_undoes_nothing_in_a_merge() {
         assert_eq!([&merged.jobs[&JOB].stage, &world.job().stage], [&stage; 2]);
         (stage == Stage::Unfinished).then(|| world.finish('a', 1));
     }
+}
+
+#[test]
+fn a_slow_task_gets_one_backup_and_its_node_gets_no_second_wait() {
+    let mut world = World::new("ab", 2, 2);
+    world.finish('a', 1);
+    world.tick(9_000);
+    assert_eq!(world.queues(), "b: map-1");
+    world.tick(1_000);
+    assert_eq!(world.queues(), "a: map-1, b: map-1");
+    let late = world.report('b', done(9, SLOW));
+    world.finish('a', 2);
+    world.apply(late);
+    assert_eq!((world.queues().as_str(), world.job().counters["records"]), ("a: reduce-0, b: reduce-1", 2));
+    world.finish('a', 3);
+    world.tick(1_000);
+    assert_eq!(world.queues(), "a: reduce-1, b: reduce-1");
+}
+
+#[test]
+fn a_backup_that_fails_leaves_the_first_attempt_to_finish() {
+    let mut world = World::new("ab", 2, 1);
+    world.finish('a', 1);
+    world.tick(10_000);
+    world.end('a', Outcome::Failed("no".into()));
+    world.tick(60_000);
+    assert_eq!(world.queues(), "b: map-1");
+    world.finish('b', 2);
+    assert_eq!(world.job().tally(Phase::Map).done, 2);
+}
+
+#[test]
+fn the_state_stays_small_over_a_hundred_thousand_jobs() {
+    let (mut state, spec) = (State::default(), Spec::default());
+    for number in 0..100_000 {
+        let (at, job) = (Time(number * 60_000), JobId(number));
+        state.apply(at, Command::Open { job, spec: spec.clone().into(), via: Nonce(0) });
+        state.apply(at, Command::Cancel { job, reason: String::new() });
+    }
+    // One job a minute leaves 30 days' worth of removals.
+    assert!(state.jobs.len() == crate::limits::HISTORY && (43_200..43_500).contains(&state.removed.len()));
+    assert!(wire::encode(&state).len() < 1 << 20);
+}
+
+#[test]
+fn no_damage_to_a_command_makes_the_state_or_the_scheduler_panic() {
+    use rand::{RngExt, SeedableRng};
+    let mut world = World::new("ab", 3, 2);
+    world.finish('a', 1);
+    world.end('b', Outcome::Failed("no".into()));
+    world.applied.push(Command::Import { job: JobId(2), record: world.job().clone().into() });
+    world.lose('b');
+    (2..6).for_each(|output| world.finish('a', output));
+    let (mut decoded, cases) = (0, proptest::test_runner::Config::default().cases);
+    for seed in 0..u64::from(cases) * 4 {
+        let (mut rng, mut state, mut scheduler) =
+            (rand::rngs::SmallRng::seed_from_u64(seed), State::default(), Scheduler::default());
+        for command in &world.applied {
+            let mut bytes = wire::encode(command);
+            let (at, is_damaged) = (rng.random_range(0..bytes.len()), rng.random_bool(0.3));
+            bytes[at] ^= u8::from(is_damaged) << rng.random_range(0..8);
+            let Ok(command) = wire::decode(&bytes) else { continue };
+            decoded += u32::from(is_damaged);
+            state.apply(Time(0), command);
+            scheduler.plan(&state, Time(20_000), &|_| true);
+            state.active_jobs().for_each(|(id, job)| _ = waiting(&state, id, job));
+        }
+    }
+    assert!(decoded > cases, "too few damaged commands were read for this to show anything");
 }

@@ -8,6 +8,7 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::sleep;
 
 use super::runner::Pool;
+use super::tab::Tab;
 use super::{AttemptId, Command, Intent, NodeInfo, Nonce, Site, State, attempt};
 
 /// How long runners are kept with nothing to do. Starting one takes milliseconds.
@@ -22,7 +23,7 @@ pub(super) async fn run(site: &Site) -> Infallible {
         let info = NodeInfo { leaving, slots: if leaving { 0 } else { site.info.slots }, ..site.info.clone() };
         site.log.propose(vec![Command::Enter { node, session, info }]).await;
         tokio::select! {
-            () = work(site, session) => {}
+            () = work(site, None, session) => {}
             _ = intents.changed() => {}
         }
         if *intents.borrow() == Intent::Stop {
@@ -32,11 +33,12 @@ pub(super) async fn run(site: &Site) -> Infallible {
     }
 }
 
-/// Returns once the state no longer has this session alive.
-async fn work(site: &Site, session: Nonce) {
-    let (pool, mut changes) = (Pool::default(), site.log.subscribe());
+/// Works through this node's queue, or a tab's, until the state no longer has this session alive.
+pub(super) async fn work(site: &Site, tab: Option<&Tab>, session: Nonce) {
+    let (me, slots) = tab.map_or((site.me(), site.info.slots), |tab| (tab.id, tab.slots));
+    let (pool, mut changes) = (Pool::new(tab.cloned()), site.log.subscribe());
     let queue = |state: &State| {
-        state.nodes.get(&site.me()).filter(|node| node.alive && node.session == session).map(|node| node.queue.clone())
+        state.nodes.get(&me).filter(|node| node.alive && node.session == session).map(|node| node.queue.clone())
     };
     // An attempt stays in `started` until its end is committed, but holds a slot only while it is in `busy`.
     let (mut started, mut busy, mut reports) =
@@ -45,7 +47,7 @@ async fn work(site: &Site, session: Nonce) {
         let Some(queue) = queue(&changes.borrow_and_update()) else { return };
         started.extract_if(|id, _| !queue.contains(id)).for_each(|(_, attempt)| attempt.abort());
         for id in queue {
-            if busy.len() < site.info.slots as usize && !started.contains_key(&id) {
+            if busy.len() < slots as usize && !started.contains_key(&id) {
                 let (site, pool) = (site.clone(), pool.clone());
                 started.insert(id, busy.spawn(async move { (id, attempt::run(&site, &pool, id).await) }));
             }

@@ -109,7 +109,7 @@ impl World {
         let members = log.members();
         let member = |(&id, &node)| {
             let voter = members.voters.last().is_some_and(|voters| voters.contains(&id));
-            (id, Member { node, voter, caught_up: process.raft.in_step.contains(&id) })
+            (id, Member { node, voter, outgoing: false, caught_up: process.raft.in_step.contains(&id) })
         };
         Status {
             leader: self.leader_of(at).map(|leader| self.machines[leader].id),

@@ -3,6 +3,7 @@
 //! It breaks things at random while jobs run, checks the promises at every step, then heals everything
 //! and demands one cluster in which every job ends. `MR_SEEDS=FROM..TO` chooses the seeds.
 
+mod clients;
 mod log;
 mod machine;
 mod promises;
@@ -14,8 +15,9 @@ use mr_job::protocol::Hash;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
+use crate::p2p::NodeId;
 use crate::raft::{ClusterId, Time};
-use crate::task::{Command, Intent, JobId};
+use crate::task::{AttemptId, Command, Intent, JobId, Nonce, Outcome, Phase, Role, TaskId};
 use machine::{Machine, Source};
 use promises::Promise;
 
@@ -34,6 +36,15 @@ struct Message {
     proposal: machine::Proposal,
 }
 
+/// How often the rarer things happened, since a run in which they never do shows nothing about them.
+#[derive(Debug, Default)]
+struct Tally {
+    done: usize,
+    delivered: usize,
+    resent: usize,
+    backups: usize,
+}
+
 struct World {
     rng: SmallRng,
     now: Time,
@@ -42,6 +53,8 @@ struct World {
     /// The records in each blob, by segment.
     contents: BTreeMap<Hash, Vec<Vec<u32>>>,
     promises: BTreeMap<JobId, Promise>,
+    runs: BTreeMap<JobId, clients::Run>,
+    tally: Tally,
     troubled: bool,
     /// The promises cover the loss of one machine, so a run has one such loss, or else machines that leave.
     may_leave: bool,
@@ -52,9 +65,21 @@ impl World {
     fn new(seed: u64) -> Self {
         let mut rng = SmallRng::seed_from_u64(seed);
         let machines = (0..rng.random_range(2..=6)).map(|_| Machine::new(&mut rng)).collect();
-        let (messages, contents, promises) = Default::default();
+        let (messages, contents, promises, runs, tally) = Default::default();
         let may_leave = rng.random();
-        Self { rng, now: Time(0), machines, messages, contents, promises, troubled: true, may_leave, wiped: false }
+        Self {
+            rng,
+            now: Time(0),
+            machines,
+            messages,
+            contents,
+            promises,
+            runs,
+            tally,
+            troubled: true,
+            may_leave,
+            wiped: false,
+        }
     }
 
     fn chance(&mut self, probability: f64) -> bool {
@@ -86,6 +111,7 @@ impl World {
                 self.run_node(at);
             }
         }
+        self.serve_runs();
         let now = self.now;
         for message in self.messages.extract_if(.., |message| message.arrives <= now).collect::<Vec<_>>() {
             self.deliver(message);
@@ -115,6 +141,7 @@ impl World {
                 process.propose(Source::User, vec![Command::Cancel { job, reason: "user".into() }])
             }
             (76, Some(process)) => process.propose(Source::User, vec![Command::Remove { job }]),
+            (98..104, Some(process)) => process.propose(Source::User, nonsense(&mut self.rng, job, machine.id)),
             // Long enough for every timeout to fire, with things as they stand.
             (95..98, _) => self.now.0 += 61_000,
             (77..95, Some(_)) if is_awake => self.submit(at),
@@ -140,20 +167,48 @@ impl World {
     }
 }
 
+/// Commands that fit nothing. A panic in one would hit every replica on every replay.
+fn nonsense(rng: &mut SmallRng, job: JobId, node: NodeId) -> Vec<Command> {
+    let (session, blob, role) = (Nonce(rng.random()), Hash(rng.random()), Role::Result);
+    let mut edge = || [0, 1, 2, u32::MAX][rng.random_range(0..4)];
+    let attempt = AttemptId {
+        job,
+        task: TaskId([Phase::Sample, Phase::Map, Phase::Reduce][edge() as usize % 3], edge()),
+        number: edge(),
+    };
+    vec![
+        Command::Assign { attempt, node, session },
+        Command::BackUp { attempt, node, session },
+        Command::Finish { attempt, session, outcome: Outcome::Done(Default::default(), u64::MAX), log: None },
+        Command::Revoke { attempt },
+        Command::Redo { attempt },
+        Command::Lose { node, session },
+        Command::Add { job, first: u32::MAX, splits: Vec::new(), last: true },
+        Command::Hold { job, role, blob, node },
+        Command::Drop { job, role, blob, node },
+    ]
+}
+
 #[test]
 fn the_promises_hold_through_any_trouble() {
     let seeds = std::env::var("MR_SEEDS").unwrap_or("0..1000".into());
     let (from, to) = seeds.split_once("..").expect("MR_SEEDS is FROM..TO");
-    let (mut finished, seeds) = (0, from.parse::<u64>().unwrap()..to.parse().unwrap());
+    let (mut all, seeds) = (Tally::default(), from.parse::<u64>().unwrap()..to.parse().unwrap());
     for seed in seeds.clone() {
         let run = std::panic::catch_unwind(|| {
             let mut world = World::new(seed);
             (0..TROUBLED_STEPS).for_each(|_| world.step());
             world.heal();
-            world.promises.values().filter(|promise| promise.accepted && promise.done).count()
+            Tally {
+                done: world.promises.values().filter(|promise| promise.accepted && promise.done).count(),
+                ..world.tally
+            }
         });
-        finished += run.unwrap_or_else(|_| panic!("repeat it with MR_SEEDS={seed}..{}", seed + 1));
+        let one = run.unwrap_or_else(|_| panic!("repeat it with MR_SEEDS={seed}..{}", seed + 1));
+        (all.done, all.delivered) = (all.done + one.done, all.delivered + one.delivered);
+        (all.resent, all.backups) = (all.resent + one.resent, all.backups + one.backups);
     }
-    println!("{finished} accepted jobs were done");
-    assert!(finished >= seeds.count() / 2, "too few jobs ran for this to show anything");
+    println!("{all:?}");
+    let (count, rarest) = (seeds.count(), all.delivered.min(all.resent).min(all.backups));
+    assert!(all.done >= count / 2 && rarest >= count / 20, "too little happened for this to show anything");
 }

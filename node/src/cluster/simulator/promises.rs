@@ -5,7 +5,7 @@ use mr_job::protocol::Hash;
 use super::World;
 use super::machine::{Machine, Process};
 use crate::raft::Time;
-use crate::task::{AttemptState, Command, Intent, JobId, Phase, Role, Stage, State};
+use crate::task::{AttemptState, Command, Intent, Job, JobId, Phase, Role, Stage, State};
 
 /// What one job's user has been told.
 pub struct Promise {
@@ -63,24 +63,31 @@ impl World {
     /// A command that reaches a log may take effect in a merge, even if it is never committed.
     pub fn note_wishes(&mut self, commands: &[Command]) {
         for command in commands {
+            self.tally.backups += usize::from(matches!(command, Command::BackUp { .. }));
             if let Command::Remove { job } | Command::Cancel { job, .. } = command {
                 self.promises.entry(*job).and_modify(|promise| promise.unwanted = true);
             }
         }
     }
 
+    pub fn check_result(&self, id: JobId, job: &Job) {
+        let (parts, expected) = (job.outputs(job.last_phase()).flatten(), self.promises[&id].records);
+        let mut records: Vec<_> = parts.flat_map(|part| self.contents[&part].concat()).collect();
+        records.sort();
+        assert!(records.into_iter().eq(0..expected), "job {id} has a wrong result");
+        assert_eq!(job.counters["records"], i64::from(expected), "job {id} has wrong counters");
+    }
+
     /// After a node has applied `commands`.
     pub fn check_state(&mut self, at: usize, time: Time, commands: &[Command]) {
         let state = &self.machines[at].process.as_ref().unwrap().state;
         for (id, job) in &state.jobs {
+            if job.stage == Stage::Done {
+                self.check_result(*id, job);
+            }
             let promise = self.promises.get_mut(id).unwrap();
             match &job.stage {
                 Stage::Done => {
-                    let parts = job.outputs(job.last_phase()).flatten();
-                    let mut records: Vec<_> = parts.flat_map(|part| self.contents[&part].concat()).collect();
-                    records.sort();
-                    assert!(records.into_iter().eq(0..promise.records), "job {id} has a wrong result");
-                    assert_eq!(job.counters["records"], i64::from(promise.records), "job {id} has wrong counters");
                     let was_made_here = commands.iter().all(|command| !matches!(command, Command::Import { .. }));
                     let has_just_ended = was_made_here && job.ended == Some(time);
                     promise.single |= has_just_ended && state.staying().count() < 2;
@@ -94,11 +101,8 @@ impl World {
                     let queued = state.nodes.values().flat_map(|node| &node.queue).filter(|attempt| attempt.job == *id);
                     let done: u32 = [Phase::Map, Phase::Reduce].map(|phase| job.tally(phase).done).iter().sum();
                     assert_eq!(queued.count(), running, "job {id} has an attempt that no node has");
-                    assert_eq!(
-                        done as usize + running + job.pending.len(),
-                        job.tasks.len(),
-                        "job {id} has lost a task"
-                    );
+                    let busy = job.tasks.values().filter(|task| task.running().next().is_some()).count();
+                    assert_eq!(done as usize + busy + job.pending.len(), job.tasks.len(), "job {id} has lost a task");
                 }
             }
         }
@@ -128,7 +132,7 @@ impl World {
                 && self.machines[at].process.as_ref().is_some_and(is_quiet)
                 && self.leader_of(at) == self.leader_of(0)
         };
-        if !(0..count).all(is_settled) || !self.messages.is_empty() {
+        if !(0..count).all(is_settled) || !self.messages.is_empty() || !self.runs.is_empty() {
             let views = (0..count).map(|at| (self.machines[at].log.as_ref().map(|log| log.place), self.status(at)));
             return Some(format!("the nodes are not one quiet cluster: {:?}", views.collect::<Vec<_>>()));
         }
@@ -138,7 +142,7 @@ impl World {
         let is_lost = |job: &JobId| {
             self.promises[job].single && self.wiped || !self.promises[job].accepted && self.may_lose_machines()
         };
-        let is_stuck = |job: JobId| !is_lost(&job);
+        let is_stuck = |job: JobId| !is_lost(&job) || !state.jobs[&job].spec.durable;
         Some(if state.living().count() != count || self.machines.iter().any(|machine| !state.is_alive(machine.id)) {
             "a node is not known to be alive".into()
         } else if voters.len() % 2 == 0

@@ -1,4 +1,4 @@
-//! A simulated node's worker, keeper and clients. A record is a number, and a task only moves records.
+//! A simulated node's worker and keeper. A record is a number, and a task only moves records.
 
 use std::collections::BTreeMap;
 
@@ -7,9 +7,8 @@ use rand::RngExt;
 
 use super::World;
 use super::machine::Source;
-use super::promises::Promise;
-use crate::input::Split;
-use crate::task::{self, AttemptId, Command, Intent, JobId, NodeInfo, Nonce, Outcome, Phase, Role, Spec};
+
+use crate::task::{self, AttemptId, Command, Intent, JobId, NodeInfo, Nonce, Outcome, Phase, Role};
 
 const SLOTS: usize = 2;
 
@@ -19,23 +18,23 @@ pub struct Work {
     /// Attempts that have read their input, and what they read.
     running: BTreeMap<AttemptId, Vec<u32>>,
     /// Jobs that are being submitted through this node, and their chunks until those are added.
-    submitting: BTreeMap<JobId, Vec<Hash>>,
+    pub submitting: BTreeMap<JobId, Vec<Hash>>,
 }
 
 impl World {
-    fn name(&mut self, segments: Vec<Vec<u32>>) -> Hash {
+    pub fn name(&mut self, segments: Vec<Vec<u32>>) -> Hash {
         let hash = blake3::hash(&crate::wire::encode(&segments)).into();
         self.contents.insert(hash, segments);
         hash
     }
 
-    fn store(&mut self, at: usize, pin: (JobId, Role, Hash), flush: bool) {
+    pub fn store(&mut self, at: usize, pin: (JobId, Role, Hash), flush: bool) {
         *self.machines[at].blobs.entry(pin.2).or_default() |= flush;
         self.machines[at].pins.insert(pin);
     }
 
     /// Whether a living holder of a blob delivers it; `None` if there is none.
-    fn fetch(&self, at: usize, (job, role, blob): (JobId, Role, Hash)) -> Option<bool> {
+    pub fn fetch(&self, at: usize, (job, role, blob): (JobId, Role, Hash)) -> Option<bool> {
         let state = &self.machines[at].process.as_ref().unwrap().state;
         let holders: Vec<_> = state.living_holders(&state.jobs[&job], role, blob).collect();
         let delivers =
@@ -43,48 +42,10 @@ impl World {
         (!holders.is_empty()).then(|| (0..self.machines.len()).any(|other| self.reaches(at, other) && delivers(other)))
     }
 
-    pub fn submit(&mut self, at: usize) {
-        let (job, maps) = (JobId(self.promises.len() as u64), self.rng.random_range(1..5));
-        let chunks: Vec<_> = (0..maps).map(|map| self.name(vec![(3 * map..3 * map + 3).collect()])).collect();
-        self.promises.insert(job, Promise::new(3 * maps, chunks.clone(), self.rng.random()));
-        chunks.iter().for_each(|&chunk| self.store(at, (job, Role::Input, chunk), true));
-        let spec = Spec { reducers: self.rng.random_range(0..4), max_attempts: 99, durable: true, ..Spec::default() };
-        let process = self.process(at);
-        process.propose(Source::Client(job), vec![Command::Open { job, spec: spec.into(), via: process.nonce }]);
-        process.work.submitting.insert(job, chunks);
-    }
-
     pub fn run_work(&mut self, at: usize) {
         self.serve_clients(at);
         self.run_worker(at);
         self.run_keeper(at);
-    }
-
-    fn serve_clients(&mut self, at: usize) {
-        let node = self.machines[at].id;
-        for (job, chunks) in self.process(at).work.submitting.clone() {
-            if !self.process(at).is_idle(Source::Client(job)) || !self.machines[at].former_logs.is_empty() {
-                continue;
-            }
-            let is_secure = chunks.is_empty() && self.is_secure(at);
-            let process = self.process(at);
-            let record = process.state.jobs.get(&job);
-            if !chunks.is_empty() {
-                let held = chunks.iter().map(|&blob| Command::Hold { job, role: Role::Input, blob, node });
-                let splits = chunks.iter().map(|&blob| Split::Chunk { blob, pieces: Vec::new() }).collect();
-                process.propose(
-                    Source::Client(job),
-                    held.chain([Command::Add { job, first: 0, splits, last: true }]).collect(),
-                );
-                process.work.submitting.insert(job, Vec::new());
-            } else if !record.is_some_and(|record| record.sealed) {
-                process.work.submitting.remove(&job);
-                process.propose(Source::Client(job), vec![Command::Detach { job, via: process.nonce }]);
-            } else if is_secure && process.state.short_of(job, Role::Input).next().is_none() {
-                process.work.submitting.remove(&job);
-                self.accept(at, job);
-            }
-        }
     }
 
     fn run_worker(&mut self, at: usize) {
@@ -108,15 +69,10 @@ impl World {
                 let lose = process.work.session.take().map(|session| Command::Lose { node, session });
                 return process.propose(Source::Worker, lose.into_iter().collect());
             }
-            let (leaving, name, platform) = (process.intent == Intent::Leave, node.to_string(), String::new());
-            let info = NodeInfo {
-                name,
-                slots: if leaving { 0 } else { SLOTS as u32 },
-                platform,
-                exec: true,
-                leaving,
-                process: process.nonce,
-            };
+            let leaving = process.intent == Intent::Leave;
+            let slots = if leaving { 0 } else { SLOTS as u32 };
+            let info =
+                NodeInfo { name: node.to_string(), slots, leaving, process: process.nonce, ..NodeInfo::default() };
             process.work.session = Some(fresh);
             return process.propose(Source::Worker, vec![Command::Enter { node, session: fresh, info }]);
         };
@@ -151,6 +107,10 @@ impl World {
             }
             return None;
         };
+        // Some first attempts hang for as long as the trouble lasts, so that backups race them.
+        if self.troubled && id.number == 1 && (id.job.0 + u64::from(id.task.1)) % 7 == 0 && self.chance(0.99) {
+            return None;
+        }
         if self.troubled && self.chance(0.7) {
             return self.chance(0.02).then(|| Outcome::Failed("by chance".into()));
         }

@@ -4,8 +4,10 @@
 //! state alone: running tasks keep running, and finished ones do not run again.
 
 mod liveness;
+mod offer;
 mod placement;
 mod recovery;
+mod stragglers;
 
 use super::{Command, State};
 use crate::p2p::NodeId;
@@ -22,6 +24,11 @@ impl Scheduler {
         let mut commands = self.liveness.plan(state, now, is_connected);
         commands.extend(recovery::plan(state));
         // Both of those change what can be placed.
-        if commands.is_empty() { placement::plan(state, now, is_connected) } else { commands }
+        if commands.is_empty() {
+            let mut offers = offer::Offer::all(state, is_connected);
+            commands.extend(placement::plan(state, &mut offers));
+            commands.extend(stragglers::plan(state, now, &mut offers));
+        }
+        commands
     }
 }

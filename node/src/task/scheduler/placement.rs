@@ -4,11 +4,8 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
-use std::time::Duration;
 
-use crate::p2p::NodeId;
-use crate::raft::Time;
-use crate::task::state::Node;
+use super::offer::{Offer, candidates};
 use crate::task::{AttemptId, Command, Job, JobId, Role, State, TaskId};
 
 /// Microseconds of work that each slot has queued, which hides the time that a commit takes.
@@ -17,26 +14,6 @@ const LEAD: u64 = 15_000;
 const DEEPEST: u64 = 64;
 /// How many of a job's next tasks are searched for one whose input is on a given node.
 const WINDOW: usize = 64;
-/// How long an attempt waits in a queue before an idle slot takes it over.
-const STALLED: Duration = Duration::from_millis(250);
-
-struct Offer<'a> {
-    id: NodeId,
-    node: &'a Node,
-    load: u64,
-    /// The job of each attempt that it has.
-    jobs: Vec<JobId>,
-}
-
-impl Offer<'_> {
-    fn slots(&self) -> u64 {
-        self.node.info.slots.into()
-    }
-
-    fn has_room(&self, depth: u64) -> bool {
-        self.load < self.slots() * depth
-    }
-}
 
 struct Demand<'a> {
     id: JobId,
@@ -59,18 +36,9 @@ enum Placed {
     Nothing,
 }
 
-pub(super) fn plan(state: &State, now: Time, is_connected: &impl Fn(NodeId) -> bool) -> Vec<Command> {
-    let reachable = state.living().filter(|&(id, _)| is_connected(id));
-    let mut offers: Vec<_> = reachable
-        .map(|(id, node)| Offer {
-            id,
-            node,
-            load: node.queue.len() as u64,
-            jobs: node.queue.iter().map(|attempt| attempt.job).collect(),
-        })
-        .collect();
+pub(super) fn plan(state: &State, offers: &mut [Offer]) -> Vec<Command> {
     let mut running = BTreeMap::<JobId, usize>::new();
-    state.living().flat_map(|(_, node)| &node.queue).for_each(|attempt| *running.entry(attempt.job).or_default() += 1);
+    state.workers().flat_map(|(_, node)| &node.queue).for_each(|attempt| *running.entry(attempt.job).or_default() += 1);
     let demand = |(id, job)| Demand::new(state, id, job, running.get(&id).copied().unwrap_or(0));
     let mut demands: Vec<_> = state.active_jobs().map(demand).collect();
 
@@ -80,7 +48,7 @@ pub(super) fn plan(state: &State, now: Time, is_connected: &impl Fn(NodeId) -> b
         while let Some(next) = (0..asking.len()).min_by_key(|&at| (asking[at].running, asking[at].job.opened)) {
             // A job with nothing running gets the next free slot, wherever that is.
             let at_home = round == Round::Home && asking[next].running > 0;
-            match asking[next].place(&mut offers, deepest, at_home) {
+            match asking[next].place(offers, deepest, at_home) {
                 Placed::Yes(command) => commands.push(command),
                 outcome => {
                     // Others must not fill the queues that this one is waiting to see drain.
@@ -90,18 +58,8 @@ pub(super) fn plan(state: &State, now: Time, is_connected: &impl Fn(NodeId) -> b
             }
         }
     }
-    commands.extend(take_over(state, now, &mut offers));
-    commands
-}
 
-/// A failed task is tried on another node, and a node sits a job out, where there are others.
-fn candidates(offers: &[Offer], job: &Job, task: TaskId) -> Vec<usize> {
-    let able = || (0..offers.len()).filter(|&at| offers[at].node.info.can_run(&job.spec.program));
-    let sits_out = |at: usize| job.sitting_out().any(|node| node == offers[at].id);
-    let failures =
-        |&at: &usize| (sits_out(at), job.tasks[&task].failures().filter(|&node| node == offers[at].id).count());
-    let fewest = able().map(|at| failures(&at)).min();
-    able().filter(|at| Some(failures(at)) == fewest).collect()
+    commands
 }
 
 impl<'a> Demand<'a> {
@@ -116,15 +74,13 @@ impl<'a> Demand<'a> {
         let depth = job.tally(job.phase()).pace.map_or(1, |pace| 1 + LEAD / pace.max(1)).min(deepest);
         let holds = |offer: &Offer, task| {
             let chunk = job.split(task).and_then(|split| split.blob());
-            chunk.is_some_and(|chunk| job.holders(Role::Input, chunk).any(|holder| holder == offer.id))
+            chunk.is_some_and(|chunk| job.holders(Role::Input, chunk).any(|holder| holder == offer.host))
         };
         self.window.extend(self.later.by_ref().take(WINDOW - self.window.len()));
 
         let mut outcome = Placed::Nothing;
         for (position, &task) in self.window.iter().enumerate() {
-            let mut candidates = candidates(offers, job, task);
-            let ours = |offer: &Offer| offer.jobs.iter().filter(|&&id| id == self.id).count();
-            candidates.retain(|&at| job.spec.tasks_per_node.is_none_or(|most| ours(&offers[at]) < most as usize));
+            let candidates = candidates(offers, self.id, job, task);
             outcome = if candidates.is_empty() { outcome } else { Placed::NoRoom };
             let is_home = |offer: &Offer| job.origin == Some(offer.node.info.process);
             let is_fresh = |task: TaskId| job.tasks[&task].attempts.is_empty();
@@ -135,8 +91,9 @@ impl<'a> Demand<'a> {
                 let (offer, holds) = (&offers[at], holds(&offers[at], task));
                 let is_idle_holder = offer.has_room(1) && holds;
                 (
+                    job.laggards.contains(&offer.id),
                     Reverse((is_idle_holder && is_home(offer), is_idle_holder)),
-                    (offer.load << 16) / offer.slots(),
+                    offer.load(),
                     !is_home(offer),
                 )
             });
@@ -150,23 +107,10 @@ impl<'a> Demand<'a> {
             let position = if is_fresh(task) { local().unwrap_or(position) } else { position };
             let task = self.window.remove(position).expect("the position is in the window");
             offer.jobs.push(self.id);
-            (offer.load, self.running) = (offer.load + 1, self.running + 1);
+            self.running += 1;
             let attempt = AttemptId { job: self.id, task, number: job.tasks[&task].attempts.len() as u32 + 1 };
             return Placed::Yes(Command::Assign { attempt, node: offer.id, session: offer.node.session });
         }
         outcome
     }
-}
-
-/// Takes back attempts that are stuck behind slow ones, as far as idle slots could run them.
-fn take_over(state: &State, now: Time, offers: &mut [Offer]) -> Vec<Command> {
-    let queued = state.living().flat_map(|(_, node)| node.queue.iter().skip(node.info.slots as usize).rev());
-    let stalled = queued.filter(|&&id| state.attempt(id).is_some_and(|attempt| now.since(attempt.start) >= STALLED));
-    let mut revoke = |&attempt: &AttemptId| {
-        let candidates = candidates(offers, state.jobs.get(&attempt.job)?, attempt.task);
-        let idle = candidates.into_iter().find(|&at| offers[at].has_room(1))?;
-        offers[idle].load += 1;
-        Some(Command::Revoke { attempt })
-    };
-    stalled.filter_map(&mut revoke).collect()
 }

@@ -38,6 +38,13 @@ pub(super) fn as_text(bytes: &[u8]) -> Option<&str> {
 }
 
 impl Data {
+    pub fn is_key(&self) -> bool {
+        match self {
+            Self::List(items) => items.iter().all(Self::is_key),
+            other => !matches!(other, Self::Nothing | Self::Null | Self::Record(_)),
+        }
+    }
+
     pub fn encode(&self, out: &mut Vec<u8>) {
         match self {
             Self::Text(text) => out.extend_from_slice(text.as_bytes()),

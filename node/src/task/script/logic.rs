@@ -21,6 +21,8 @@ const MORE_MEMORY: &str = "keep less, or give the node more --memory";
 const STREAM: &str = "if a key has too many values, add `export const streamValues = true`";
 
 pub(super) struct Script<'js> {
+    pub name: String,
+    pub source: String,
     ctx: Ctx<'js>,
     shape: Shape,
     task: Object<'js>,
@@ -45,7 +47,7 @@ impl<'js> Script<'js> {
             evaluated.finish::<()>().and_then(|()| module.namespace())
         };
         let load = || {
-            let (harness, host) = (evaluate(HARNESS, include_str!("harness.js"))?, host::host(&ctx, task)?);
+            let (harness, host) = (evaluate(HARNESS, super::HARNESS_SOURCE)?, host::host(&ctx, task)?);
             let helper = |name: &str| harness.get::<_, Function>(name);
             ctx.globals().set("console", helper("makeConsole")?.call::<_, Value>((host.clone(),))?)?;
             let hooks: Object = helper("load")?.call((evaluate(name, source)?,))?;
@@ -67,6 +69,8 @@ impl<'js> Script<'js> {
             };
             let stream = (helper("makeStream")?, Function::new(ctx.clone(), host::next_value)?);
             anyhow::Ok(Self {
+                name: name.to_owned(),
+                source: source.to_owned(),
                 task: helper("makeTask")?.call((host,))?,
                 emit: host::make_emit(&ctx),
                 map: hooks.get("map")?,
@@ -134,8 +138,17 @@ impl<'js> Script<'js> {
         Ok(())
     }
 
+    pub fn print_explained(&self, key: &Data, value: &Data, out: &mut Writer) -> Result<()> {
+        self.explained(|| self.print(key, value, out))
+    }
+
+    /// Whether it has a `reduce` that takes each key's values all at once.
+    pub fn reduces_arrays(&self) -> bool {
+        self.reduce.is_some() && self.stream.is_none()
+    }
+
     /// A group's next value, which after a fold is a bare number.
-    fn next_data(&self, group: &mut Group) -> Result<Option<Data>> {
+    pub fn next_data(&self, group: &mut Group) -> Result<Option<Data>> {
         let Some(bytes) = group.next_value()? else { return Ok(None) };
         if self.shape.combine.folds() {
             return Ok(Some(Data::Number(Number::float(Number::Float.decode(bytes)?))));
@@ -307,7 +320,7 @@ impl<'js> Logic for Script<'js> {
             } else {
                 let key = Data::decode(key)?;
                 while let Some(value) = self.next_data(&mut group)? {
-                    self.explained(|| self.print(&key, &value, out))?;
+                    self.print_explained(&key, &value, out)?;
                 }
             }
             out.check()?;

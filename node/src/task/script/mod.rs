@@ -6,6 +6,10 @@ mod convert;
 mod data;
 mod host;
 mod logic;
+mod tagged;
+#[cfg(test)]
+mod tests;
+mod volunteer;
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -13,11 +17,15 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use mr_job::engine::{Engine, Logic, Shape};
-use mr_job::protocol::{Lines, Order, Product, Setting};
+use mr_job::protocol::{Lines, Order, Product, Setting, Work};
 use mr_job::{Task, reading};
 use rquickjs::{Coerced, Context, Runtime};
 
 use logic::Script;
+use volunteer::Volunteer;
+
+/// What turns a module into hooks, here and in a tab.
+pub const HARNESS_SOURCE: &str = include_str!("harness.js");
 
 /// Bytes of stack for JavaScript. The thread that runs it must have more.
 const STACK: usize = 1 << 20;
@@ -71,5 +79,10 @@ pub fn check(source: &Lines) -> Result<Shape> {
 pub fn run(engine: &mut Engine, order: Order, source: &Lines) -> Result<Product> {
     let order = Order { memory: order.memory / 2, ..order };
     let task = Rc::new(Task::new(Setting::clone(&order.setting)));
-    with_script(&runtime(order.memory)?, source, Some(task.clone()), |script| engine.run(&order, &task, script))
+    with_script(&runtime(order.memory)?, source, Some(task.clone()), |script| match order.work {
+        Work::Map { .. } | Work::Reduce { .. } if order.setting.in_tab => {
+            engine.run(&order, &task, &Volunteer::load(script, &order.setting, &task)?)
+        }
+        _ => engine.run(&order, &task, script),
+    })
 }

@@ -136,3 +136,27 @@ impl Hadoop {
         self.order.iter().map(by).find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn any_options_are_refused_or_pick_a_piece_of_the_key(
+            options in "( ?-k?([0-3]|18446744073709551615)?([.,]([0-3]|18446744073709551615)){0,3}[nré]?){1,2}",
+            key in "[-.0-2\té]{0,9}",
+        ) {
+            for spec in KeySpec::parse(&options).unwrap_or_default() {
+                let piece = spec.of(key.as_bytes(), "\t");
+                prop_assert!(memmem::find(key.as_bytes(), piece).is_some());
+                prop_assert_eq!(compare_numbers(piece, b"1").reverse(), compare_numbers(b"1", piece));
+            }
+        }
+    }
+}

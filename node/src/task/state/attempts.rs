@@ -17,22 +17,33 @@ impl State {
     }
 
     pub(super) fn assign(&mut self, at: Time, id: AttemptId, node: NodeId, session: Nonce) -> Option<()> {
+        self.jobs.get(&id.job)?.pending.get(&id.task)?;
+        self.start(at, id, node, session)
+    }
+
+    pub(super) fn back_up(&mut self, at: Time, id: AttemptId, node: NodeId, session: Nonce) -> Option<()> {
+        self.jobs.get(&id.job)?.tasks.get(&id.task).filter(|task| task.running().count() == 1)?;
+        self.start(at, id, node, session)
+    }
+
+    fn start(&mut self, at: Time, id: AttemptId, node: NodeId, session: Nonce) -> Option<()> {
         let queue = &mut self.nodes.get_mut(&node).filter(|node| node.alive && node.session == session)?.queue;
         let job = self.jobs.get_mut(&id.job).filter(|job| job.phase() == id.task.0)?;
         let task = job.tasks.get_mut(&id.task).filter(|task| task.attempts.len() + 1 == id.number as usize)?;
-        job.pending.take(&id.task)?;
+        job.pending.remove(&id.task);
         task.attempts.push(Attempt { node, state: AttemptState::Running, start: at, end: None, log: None });
         queue.push(id);
         Some(())
     }
 
-    /// Ends a running attempt, and leaves its task pending.
+    /// Ends a running attempt, and leaves its task pending unless another is running.
     pub(super) fn interrupt(&mut self, at: Time, id: AttemptId, state: AttemptState) -> Option<()> {
         let node = self.attempt(id).filter(|attempt| attempt.state == AttemptState::Running)?.node;
         let job = self.jobs.get_mut(&id.job)?;
-        let attempt = job.tasks.get_mut(&id.task)?.attempts.get_mut(id.number as usize - 1)?;
+        let task = job.tasks.get_mut(&id.task)?;
+        let attempt = task.attempts.get_mut(id.number as usize - 1)?;
         (attempt.state, attempt.end) = (state, Some(at));
-        job.pending.insert(id.task);
+        job.pending.extend(task.running().next().is_none().then_some(id.task));
         self.nodes.get_mut(&node)?.queue.retain(|queued| *queued != id);
         Some(())
     }
@@ -75,7 +86,8 @@ impl State {
             Outcome::Starved => self.interrupt(at, id, AttemptState::Cancelled),
             Outcome::Done(product, micros) => {
                 self.interrupt(at, id, AttemptState::Done)?;
-                self.jobs.get_mut(&id.job)?.note_pace(id.task.0, micros);
+                self.jobs.get_mut(&id.job)?.note_pace(id.task.0, node, micros);
+                self.cancel_rival(at, id);
                 self.complete(at, id, node, product)
             }
             Outcome::Failed(cause) => {
@@ -83,7 +95,7 @@ impl State {
                 let job = self.jobs.get(&id.job)?;
                 let failures = job.tasks.get(&id.task)?.failures().count();
                 let error = format!("{cause} ({} on {}, attempt {})", id.task, self.name(node), id.number);
-                if failures < job.spec.max_attempts as usize {
+                if failures < job.spec.max_attempts as usize || !job.pending.contains(&id.task) {
                     return None;
                 }
                 if !job.spec.keep_going || job.spec.reducers > 0 {
@@ -101,7 +113,16 @@ impl State {
         }
     }
 
+    /// Stops the other attempt at a task that has just been done. One that lost with a head start was slow.
+    fn cancel_rival(&mut self, at: Time, winner: AttemptId) -> Option<()> {
+        let job = self.jobs.get_mut(&winner.job)?;
+        let (number, node) = job.tasks.get(&winner.task)?.running().next()?;
+        job.laggards.extend((number < winner.number).then_some(node));
+        self.interrupt(at, AttemptId { number, ..winner }, AttemptState::Cancelled)
+    }
+
     fn complete(&mut self, at: Time, id: AttemptId, node: NodeId, product: Product) -> Option<()> {
+        let host = self.host(node);
         let (job, phase, blob) = (self.jobs.get_mut(&id.job)?, id.task.0, product.blob);
         let files = product.files;
         job.set_done(id.task, true);
@@ -109,7 +130,7 @@ impl State {
         let task = job.tasks.get(&id.task)?;
         let (made, failures): (Vec<_>, BTreeSet<_>) =
             (job.blobs_of(id.task, task).collect(), task.failures().collect());
-        made.iter().for_each(|&blob| _ = job.copies.entry(blob).or_default().insert(node));
+        made.iter().for_each(|&blob| _ = job.copies.entry(blob).or_default().insert(host));
         failures.into_iter().filter(|&other| other != node).for_each(|other| *job.blame.entry(other).or_default() += 1);
         *job.blame.entry(node).or_default() -= 1;
         if job.counters.len() > mr_job::limits::COUNTERS {

@@ -24,6 +24,10 @@ pub enum Command {
         session: Nonce,
     },
 
+    /// A node has begun to lead.
+    Lead {
+        node: NodeId,
+    },
     /// A client starts a job through the node that has this process.
     Open {
         job: JobId,
@@ -85,6 +89,12 @@ pub enum Command {
     },
 
     Assign {
+        attempt: AttemptId,
+        node: NodeId,
+        session: Nonce,
+    },
+    /// Starts a second attempt at a task that is running.
+    BackUp {
         attempt: AttemptId,
         node: NodeId,
         session: Nonce,

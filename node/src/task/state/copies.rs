@@ -1,5 +1,7 @@
 //! Who holds each blob, and which blobs are short of copies.
 
+use std::collections::BTreeSet;
+
 use mr_job::protocol::Hash;
 use serde::{Deserialize, Serialize};
 
@@ -62,6 +64,15 @@ impl State {
         self.short.range((job, role, Hash([0; 32]))..=(job, role, Hash([0xFF; 32]))).map(|&(_, _, blob)| blob)
     }
 
+    /// The input that a job's waiting tasks need, and that no living node holds.
+    pub fn lost_input(&self, id: JobId, job: &Job) -> BTreeSet<Hash> {
+        let is_lost = |blob: &Hash| !self.is_within_reach(job, Role::Input, *blob);
+        if !self.short_of(id, Role::Input).any(|blob| is_lost(&blob)) {
+            return BTreeSet::new();
+        }
+        job.pending.iter().flat_map(|&task| job.inputs(task)).filter(is_lost).collect()
+    }
+
     /// Whether a node is leaving, and those that stay have all the copies of its blobs that they should.
     pub fn has_let_go(&self, node: NodeId) -> bool {
         let holds =
@@ -99,7 +110,8 @@ impl State {
     pub(super) fn drop_copy(&mut self, at: Time, id: JobId, role: Role, blob: Hash, node: NodeId) -> Option<()> {
         let holders = self.jobs.get_mut(&id)?.copies.get_mut(&(role, blob))?;
         holders.take(&node)?;
-        if role == Role::Input && holders.is_empty() {
+        // The client of `run` still has its files, and sends them again.
+        if role == Role::Input && holders.is_empty() && self.jobs[&id].spec.durable {
             let error = format!("the last copy of some of its input was lost on {}; start it again", self.name(node));
             return self.end(at, id, Stage::Failed(error));
         }

@@ -20,7 +20,7 @@ fn precedence(stage: &Stage) -> u8 {
 
 impl State {
     pub(super) fn import(&mut self, at: Time, id: JobId, mut theirs: Job) -> Option<()> {
-        if self.removed.contains_key(&id) {
+        if self.removed.contains_key(&id) || !theirs.is_consistent() {
             return None;
         }
         match self.jobs.get_mut(&id).filter(|ours| precedence(&ours.stage) >= precedence(&theirs.stage)) {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use mr_job::protocol::{Bounds, Counters, Hash, Product};
 use serde::{Deserialize, Serialize};
@@ -39,6 +40,10 @@ pub struct Job {
     pub given_up: u32,
     /// For each node, its failures at tasks that then succeeded elsewhere, less its own successes.
     pub blame: BTreeMap<NodeId, i64>,
+    /// The nodes whose last attempt took far longer than the others do.
+    pub laggards: BTreeSet<NodeId>,
+    /// Bytes of input in the maps that are done.
+    pub mapped: u64,
     /// Emptied when the job ends.
     pub splits: Vec<Split>,
     /// Whether all the splits are there.
@@ -94,6 +99,13 @@ pub enum AttemptState {
     Cancelled,
 }
 
+impl Tally {
+    /// Whether an attempt that takes this long is far slower than its finished siblings, and not by a hiccup.
+    pub fn is_slow(&self, took: Duration) -> bool {
+        self.pace.is_some_and(|pace| took > Duration::from_micros(pace) * 2 + Duration::from_secs(2))
+    }
+}
+
 impl Task {
     pub fn blob(&self) -> Option<Hash> {
         self.product.as_ref()?.blob
@@ -101,6 +113,12 @@ impl Task {
 
     pub fn files(&self) -> Option<Hash> {
         self.product.as_ref()?.files
+    }
+
+    /// The number and node of each attempt that is running: one, and perhaps its backup.
+    pub fn running(&self) -> impl Iterator<Item = (u32, NodeId)> {
+        let running = (1..).zip(&self.attempts).filter(|(_, attempt)| attempt.state == AttemptState::Running);
+        running.map(|(number, attempt)| (number, attempt.node))
     }
 
     /// The nodes on which it failed, once for each time.
@@ -129,6 +147,8 @@ impl Job {
             logs: 0,
             given_up: 0,
             blame: BTreeMap::new(),
+            laggards: BTreeSet::new(),
+            mapped: 0,
             splits: Vec::new(),
             sealed: false,
             delivered: false,
@@ -164,6 +184,17 @@ impl Job {
         }
     }
 
+    /// Whether a record from elsewhere adds up, as all the code here takes for granted.
+    pub(super) fn is_consistent(&self) -> bool {
+        let adds_up = |phase: Phase| {
+            let (tasks, Tally { total, done, .. }) = (self.tasks.range(phase.tasks()), self.tally(phase));
+            tasks.clone().map(|(id, _)| id.1).eq(0..total)
+                && tasks.filter(|(_, task)| task.done).count() == done as usize
+        };
+        let is_due = |id| self.tasks.get(id).is_some_and(|task| !task.done);
+        [Phase::Sample, Phase::Map, Phase::Reduce].into_iter().all(adds_up) && self.pending.iter().all(is_due)
+    }
+
     pub fn tally(&self, phase: Phase) -> Tally {
         self.tallies[phase as usize]
     }
@@ -194,6 +225,11 @@ impl Job {
 
     pub fn is_shell(&self) -> bool {
         matches!(self.spec.program, Program::Shell(_))
+    }
+
+    /// Each attempt, with its task and number.
+    pub fn attempts(&self) -> impl Iterator<Item = (TaskId, u32, &Attempt)> {
+        self.tasks.iter().flat_map(|(&id, task)| (1..).zip(&task.attempts).map(move |(number, one)| (id, number, one)))
     }
 
     /// The nodes that it does not use while others will do, such as one that lacks a module.
@@ -247,6 +283,8 @@ impl Job {
     pub(super) fn set_done(&mut self, id: TaskId, done: bool) {
         let Some(task) = self.tasks.get_mut(&id).filter(|task| task.done != done) else { return };
         task.done = done;
+        let size = self.split(id).filter(|_| id.0 == Phase::Map).map_or(0, Split::size);
+        self.mapped = if done { self.mapped.saturating_add(size) } else { self.mapped.saturating_sub(size) };
         let tally = &mut self.tallies[id.0 as usize];
         if done {
             tally.done += 1;
@@ -257,7 +295,12 @@ impl Job {
         }
     }
 
-    pub(super) fn note_pace(&mut self, phase: Phase, micros: u64) {
+    pub(super) fn note_pace(&mut self, phase: Phase, node: NodeId, micros: u64) {
+        if self.tally(phase).is_slow(Duration::from_micros(micros)) {
+            self.laggards.insert(node);
+        } else if self.tally(phase).pace.is_some() {
+            self.laggards.remove(&node);
+        }
         let pace = &mut self.tallies[phase as usize].pace;
         *pace = Some(pace.map_or(micros, |pace| pace / 8 * 7 + micros / 8));
     }

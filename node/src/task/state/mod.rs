@@ -8,6 +8,7 @@ mod command;
 mod copies;
 mod import;
 mod job;
+mod nodes;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -16,16 +17,23 @@ use serde::{Deserialize, Serialize};
 
 pub use command::{Command, Outcome};
 pub use copies::Role;
-pub use job::{AttemptState, Job, Stage};
+pub use job::{Attempt, AttemptState, Job, Stage};
+pub use nodes::{Event, Happening, Node};
 
-use super::{AttemptId, JobId, NodeInfo, Nonce};
+use super::{JobId, Nonce};
 use crate::limits;
 use crate::p2p::NodeId;
 use crate::raft::{Machine, Time};
 
+/// Removals between two searches for those that can be forgotten.
+const SWEEP: usize = 256;
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct State {
+    /// Tabs too.
     pub nodes: BTreeMap<NodeId, Node>,
+    /// The latest elections, joins and losses, oldest first.
+    pub events: VecDeque<Event>,
     pub jobs: BTreeMap<JobId, Job>,
     /// When each removed job was removed.
     pub removed: BTreeMap<JobId, Time>,
@@ -37,17 +45,6 @@ pub struct State {
     pub short: BTreeSet<(JobId, Role, Hash)>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Node {
-    pub info: NodeInfo,
-    pub session: Nonce,
-    pub alive: bool,
-    /// When it last came or went.
-    pub since: Time,
-    /// Its unfinished attempts, in the order that it runs them.
-    pub queue: Vec<AttemptId>,
-}
-
 impl Machine for State {
     type Command = Command;
 
@@ -56,6 +53,7 @@ impl Machine for State {
         let _: Option<()> = match command {
             Command::Enter { node, session, info } => self.enter(at, node, session, info),
             Command::Lose { node, session } => self.lose(at, node, session),
+            Command::Lead { node } => self.record(at, Happening::Elected, node),
             Command::Open { job, spec, via } => self.open(job, || Job::new(at, *spec), via),
             Command::Add { job, first, splits, last } => {
                 self.unfinished(job).map(|record| record.add(first, splits, last)).and_then(|()| self.settle(at, job))
@@ -78,6 +76,7 @@ impl Machine for State {
             Command::Drop { job, role, blob, node } => self.drop_copy(at, job, role, blob, node),
             Command::Decline { job, node } => self.decline(job, node),
             Command::Assign { attempt, node, session } => self.assign(at, attempt, node, session),
+            Command::BackUp { attempt, node, session } => self.back_up(at, attempt, node, session),
             Command::Revoke { attempt } => self.interrupt(at, attempt, AttemptState::Cancelled),
             Command::Finish { attempt, session, outcome, log } => self.finish(at, attempt, session, outcome, log),
             Command::Redo { attempt } => self.redo(attempt),
@@ -86,24 +85,6 @@ impl Machine for State {
 }
 
 impl State {
-    pub fn is_alive(&self, node: NodeId) -> bool {
-        self.nodes.get(&node).is_some_and(|node| node.alive)
-    }
-
-    pub fn living(&self) -> impl Iterator<Item = (NodeId, &Node)> {
-        self.nodes.iter().filter(|(_, node)| node.alive).map(|(&id, node)| (id, node))
-    }
-
-    /// The living nodes whose copies count.
-    pub fn staying(&self) -> impl Iterator<Item = NodeId> {
-        self.living().filter(|(_, node)| !node.info.leaving).map(|(id, _)| id)
-    }
-
-    /// What to call a node, which after a merge may be one that this cluster never met.
-    pub fn name(&self, node: NodeId) -> String {
-        self.nodes.get(&node).map_or_else(|| node.to_string(), |node| node.info.name.clone())
-    }
-
     pub fn active_jobs(&self) -> impl Iterator<Item = (JobId, &Job)> {
         self.active.iter().filter_map(|&id| Some((id, self.jobs.get(&id)?)))
     }
@@ -121,25 +102,6 @@ impl State {
 
     fn unfinished(&mut self, job: JobId) -> Option<&mut Job> {
         self.jobs.get_mut(&job).filter(|job| job.stage == Stage::Unfinished)
-    }
-
-    fn enter(&mut self, at: Time, id: NodeId, session: Nonce, info: NodeInfo) -> Option<()> {
-        if self.nodes.get(&id).is_some_and(|node| node.session == session) {
-            return None;
-        }
-        self.lose_attempts(at, id);
-        self.nodes.retain(|_, node| node.alive || at.since(node.since) < limits::REMOVAL);
-        self.nodes.insert(id, Node { info, session, alive: true, since: at, queue: Vec::new() });
-        self.recount_all(at);
-        Some(())
-    }
-
-    fn lose(&mut self, at: Time, id: NodeId, session: Nonce) -> Option<()> {
-        let node = self.nodes.get_mut(&id).filter(|node| node.alive && node.session == session)?;
-        (node.alive, node.since) = (false, at);
-        self.lose_attempts(at, id);
-        self.recount_all(at);
-        Some(())
     }
 
     fn open(&mut self, id: JobId, new: impl FnOnce() -> Option<Job>, via: Nonce) -> Option<()> {
@@ -183,8 +145,9 @@ impl State {
 
     fn remove(&mut self, at: Time, id: JobId) -> Option<()> {
         self.forget(at, id);
-        self.removed.retain(|_, &mut when| at.since(when) < limits::REMOVAL);
-        self.removed.entry(id).or_insert(at);
+        if *self.removed.entry(id).or_insert(at) == at && self.removed.len().is_multiple_of(SWEEP) {
+            self.removed.retain(|_, &mut when| at.since(when) < limits::REMOVAL);
+        }
         Some(())
     }
 
