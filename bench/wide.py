@@ -118,9 +118,15 @@ def many_jobs(bench: Bench, _: Sequence[str]) -> Outcome:
 def browser(bench: Bench, _: Sequence[str]) -> Outcome:
     work = replace(JS_WORDCOUNT, source=TEXT)
     with bench.cluster(over_tcp(1, {"--slots": "0", "--http": "127.0.0.1:0"})) as cluster:
-        link = cluster.ask("n0", "dashboard")["worker"]
+        link = cluster.ask("n0", "dashboard")["worker"] + "&slots=1"
         # Chromium has no sandbox for root. The debugging port keeps it open once the page has loaded.
-        flags = ["--headless", "--no-sandbox", "--remote-debugging-port=0", f"--user-data-dir={bench.scratch}/tab"]
+        flags = [
+            "--headless",
+            "--no-sandbox",
+            "--disable-dev-shm-usage",
+            "--remote-debugging-port=0",
+            f"--user-data-dir={bench.scratch}/tab",
+        ]
         with background(["chromium", *flags, link], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL):
             # A small job ends only once the tab is at work, so the browser's start is not timed.
             small = cluster.command("n0", "run", *bench.job(work), bench.inputs.numbers(10), "--browsers=only")
@@ -180,7 +186,7 @@ ROWS = [
     hook("read", "revenue", VISITS),
     hook("format", "payments", VISITS, ordered=True),
     hook("stream", "revenue-by-country", VISITS),
-    Row("browser", "word count in a Chromium tab, beside one QuickJS slot", browser),
+    Row("browser", "word count in one slot of a Chromium tab, beside one QuickJS slot", browser),
     Row("leader-3", "the leader's CPU time for each of 5,000 empty tasks, among 3 nodes", partial(leader, 3)),
     Row("leader-9", "the same among 9 nodes", partial(leader, 9)),
 ]
