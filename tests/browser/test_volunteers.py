@@ -28,7 +28,7 @@ WORDS = "".join(f"w{n % 97} é{n % 13} 😀{n % 5} all\n" for n in range(3000))
 #: Slow enough to be caught in the middle of a task.
 SLOW = """
 export function map(n, line, emit, task) {
-  for (const until = Date.now() + 300; Date.now() < until; );
+  for (const until = Date.now() + 500; Date.now() < until; );
   task.count("lines");
   emit(line, n);
 }

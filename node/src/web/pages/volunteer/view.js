@@ -50,7 +50,7 @@ function drawSlots(connection) {
     const attempt = running[index];
     row.classList.toggle("is-busy", Boolean(attempt));
     setText(row.children[0], attempt ? `${attempt.task} of ${attempt.job}` : "Free");
-    setText(row.children[1], attempt ? `${compact.format(attempt.records)} records` : "");
+    setText(row.children[1], attempt?.records ? `${compact.format(attempt.records)} records` : "");
   });
   element("work").hidden = count === 0;
 }
