@@ -129,6 +129,8 @@ pub type Report = Result<Product, String>;
 pub struct Product {
     /// The name of the blob at the order's `output`, unless it is empty.
     pub blob: Option<Hash>,
+    /// Bytes in that blob.
+    pub size: u64,
     /// The name of the archive of what a shell task left in `MR_OUT`, if anything.
     pub files: Option<Hash>,
     /// What a sample task chose.

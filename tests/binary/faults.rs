@@ -108,3 +108,28 @@ fn a_data_folder_of_the_first_format_opens_whole() {
     assert_eq!(lab.job(ids[1])["counters"]["all.lines"], 1);
     assert!(lab.on("old", &format!("logs {}", ids[1])).ok().contains("a note"));
 }
+
+#[test]
+fn a_node_reads_its_own_users_large_files_in_place_and_a_rewritten_one_is_an_error() {
+    for is_rewritten in [false, true] {
+        let lab = Lab::with(&["a", "b"]);
+        let expected = lab.words(300_000);
+        let run = lab.spawn(&format!("run {} --data-dir a", lab.gated("words --split-size 2M")));
+        until("the job", || run.console().contains("on the cluster"));
+        let id = lab.read("a/last-job").trim().to_owned();
+        lab.runner_of("map-1.1");
+        // Each has the executable, and the other node a copy of the one chunk that it maps.
+        assert_eq!(["a", "b"].map(|node| lab.names(&format!("{node}/store/pins/{id}.input")).len()), [1, 2]);
+        if is_rewritten {
+            lab.write("words", lab.read("words").replace("all", "ALL"));
+        }
+        lab.open("all");
+        match run.wait() {
+            ran if is_rewritten => {
+                ran.fails(2, &["changed"]);
+                lab.on("b", &format!("result {id}")).is_refused(1, &["cancelled"]);
+            }
+            ran => assert_eq!(ran.ok(), expected),
+        }
+    }
+}

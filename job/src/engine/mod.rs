@@ -169,6 +169,9 @@ impl Engine {
             }
             rules.fault.check()
         })?;
+        if product.blob.is_some() {
+            product.size = order.output.metadata()?.len();
+        }
         if !task.is_sample.get() {
             product.counters = task.take_counters()?;
         }

@@ -5,7 +5,7 @@ use std::io;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use mr_job::protocol::Hash;
+use mr_job::protocol::{Hash, Lines};
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
@@ -14,10 +14,10 @@ use super::protocol::Request;
 use super::{Contacts, Error, Finding, JobView, Links, LogView, Progress, StatusView};
 use crate::blob::transfer::{self, Broken};
 use crate::input::{self, Chunk, Split};
-use crate::limits;
 use crate::p2p::Key;
 use crate::task::{JobId, Spec};
 use crate::wire::{self, Stream};
+use crate::{disk, limits};
 
 /// One connection to a node. What the node refuses, and a lost connection, come back as an [`Error`].
 pub struct Client(Stream);
@@ -98,6 +98,13 @@ impl Client {
 
     pub async fn open(&mut self, job: JobId, spec: Spec) -> Result<()> {
         self.call(Request::Open { job, spec: spec.into() }).await
+    }
+
+    /// Has a node on this machine read a chunk of the open job where it lies, and returns whether it will.
+    pub async fn lend(&mut self, chunk: &Chunk) -> Result<bool> {
+        let source = |lines: &Lines| Some((lines.extent.clone(), disk::fingerprint(&lines.extent.path).ok()?));
+        let Some(sources) = chunk.sources.iter().map(source).collect() else { return Ok(false) };
+        self.call(Request::Lend { blob: chunk.hash, sources }).await
     }
 
     /// Sends a chunk of the open job, unless the node has it.

@@ -1,8 +1,9 @@
 //! The requests that a client can make. Each gets one `Result<_, Error>`, unless it says otherwise.
 
-use mr_job::protocol::Hash;
+use mr_job::protocol::{Extent, Hash};
 use serde::{Deserialize, Serialize};
 
+use crate::disk::Fingerprint;
 use crate::input::Split;
 use crate::p2p::Address;
 use crate::task::{JobId, Spec};
@@ -30,7 +31,7 @@ pub(super) enum Request {
     /// Founds a new cluster from this node's records, if its own has no majority.
     Recover,
 
-    /// Starts a job, which the next three are about, and attaches this connection to it.
+    /// Starts a job, which the next four are about, and attaches this connection to it.
     Open {
         job: JobId,
         spec: Box<Spec>,
@@ -39,6 +40,11 @@ pub(super) enum Request {
     Put {
         blob: Hash,
         len: u64,
+    },
+    /// Offers a chunk of `run` where it lies, and gives whether the node can read it there. Only for the node's own user.
+    Lend {
+        blob: Hash,
+        sources: Vec<(Extent, Fingerprint)>,
     },
     /// Adds splits whose chunks have been put. `last` seals the job.
     Add {

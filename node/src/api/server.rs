@@ -102,11 +102,21 @@ impl Server {
                     reply(stream, opened).await
                 }
                 (Request::Put { blob, len }, Some(open)) => open.put(stream, blob, len).await,
+                (Request::Lend { blob, sources }, Some(open)) => {
+                    reply(stream, Ok(caller == Caller::Owner && open.borrow(blob, sources).await)).await
+                }
                 (Request::Add { first, splits, last }, Some(open)) => {
                     reply(stream, open.add(first, splits, last).await).await
                 }
                 (Request::Secure, Some(open)) => open.secure(stream).await,
-                (Request::Open { .. } | Request::Put { .. } | Request::Add { .. } | Request::Secure, _) => {
+                (
+                    Request::Open { .. }
+                    | Request::Put { .. }
+                    | Request::Lend { .. }
+                    | Request::Add { .. }
+                    | Request::Secure,
+                    _,
+                ) => {
                     reply::<()>(stream, Err(Error::Refused("a connection submits one job, and opens it first".into())))
                         .await
                 }

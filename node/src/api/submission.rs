@@ -5,13 +5,14 @@ use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
-use mr_job::protocol::Hash;
+use mr_job::protocol::{Extent, Hash};
 use tokio::time::timeout;
 
 use super::jobs::{ended, unknown};
 use super::server::{reply, while_connected};
 use super::{Error, Server};
 use crate::blob::transfer::{self, Broken};
+use crate::disk::{self, Fingerprint};
 use crate::input::Split;
 use crate::limits;
 use crate::task::{Command, JobId, Program, Role, Spec, Stage, State};
@@ -56,7 +57,7 @@ impl Submission {
         let (store, name) = (&server.site.blobs.store, &server.site.info.name);
         // What the store holds may be this very input, or cache that can go.
         let room = store.space().free.saturating_add(store.size()).saturating_sub(limits::DISK_RESERVE);
-        if server.member.is_some() && spec.size > room {
+        if spec.durable && spec.size > room {
             let (size, room) = (spec.size.div_ceil(1 << 20), room >> 20);
             return Err(Error::Unavailable(format!(
                 "the input is {size} MiB, and {name} has room for {room}; free some disk space there"
@@ -119,11 +120,25 @@ impl Submission {
             if durable { store.flush(blob, &pin) } else { Ok(()) }
         });
         let stored = stored.await.map_err(Broken::File).map_err(unstored);
-        if stored.is_ok() {
-            self.stored.insert(blob);
-            self.unreported.push(blob);
-        }
-        reply(stream, stored.map(|()| false)).await
+        reply(stream, stored.map(|()| self.hold(blob)).map(|()| false)).await
+    }
+
+    /// The node may see other files than its user does, as in a container, or be unable to read them.
+    pub async fn borrow(&mut self, blob: Hash, sources: Vec<(Extent, Fingerprint)>) -> bool {
+        let (pin, durable) = (Role::Input.pin(self.job), self.durable);
+        let is_same = |(extent, file): &(Extent, Fingerprint)| {
+            disk::fingerprint(&extent.path).ok() == Some(*file) && File::open(&extent.path).is_ok()
+        };
+        let taken = self.server.site.blobs.on_disk(move |store| {
+            let is_readable = !durable && sources.iter().all(is_same);
+            is_readable.then(|| store.loans.add(blob, &pin, sources.into_iter().map(|(extent, _)| extent).collect()))
+        });
+        taken.await.map(|()| self.hold(blob)).is_some()
+    }
+
+    fn hold(&mut self, blob: Hash) {
+        self.stored.insert(blob);
+        self.unreported.push(blob);
     }
 
     pub async fn add(&mut self, first: u32, splits: Vec<Split>, last: bool) -> Result<(), Error> {

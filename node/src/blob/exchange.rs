@@ -4,7 +4,8 @@ use std::fs::File;
 use std::io;
 use std::sync::Arc;
 
-use mr_job::protocol::{Hash, frame};
+use mr_job::protocol::{Extent, Hash, frame};
+use mr_job::segments::Segment;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncWriteExt, BufWriter};
 
@@ -36,24 +37,39 @@ pub async fn serve(store: Arc<Store>, mut stream: Stream) -> anyhow::Result<()> 
     let mut stream = BufWriter::with_capacity(64 << 10, stream);
     for blob in blobs {
         let store = store.clone();
-        let Some((file, offset, header)) = blocking(move || find(&store, blob, part, doubt)).await? else {
+        let Some((ranges, header)) = blocking(move || find(&store, blob, part, doubt)).await? else {
             stream.write_all(&frame(&None::<Header>)).await?;
             break;
         };
         stream.write_all(&frame(&Some(&header))).await?;
-        transfer::send(&mut stream, &file, offset, header.len).await?;
+        for (file, offset, len) in ranges {
+            transfer::send(&mut stream, &file, offset, len).await?;
+        }
     }
     Ok(stream.shutdown().await?)
 }
 
-fn find(store: &Store, blob: Hash, part: Option<u32>, doubt: bool) -> io::Result<Option<(File, u64, Header)>> {
-    let Some(part) = part else {
-        let Some(file) = store.read(blob, doubt)? else { return Ok(None) };
-        let len = file.metadata()?.len();
-        return Ok(Some((file, 0, Header { len, hash: blob })));
-    };
-    let Some(segment) = store.segment(blob, part, doubt)? else { return Ok(None) };
-    Ok(Some((File::open(store.path(blob))?, segment.offset, Header { len: segment.len, hash: segment.hash })))
+/// Open files, each with an offset and a length.
+type Ranges = Vec<(File, u64, u64)>;
+
+fn find(store: &Store, blob: Hash, part: Option<u32>, doubt: bool) -> io::Result<Option<(Ranges, Header)>> {
+    if let Some(part) = part {
+        let Some(Segment { offset, len, hash }) = store.segment(blob, part, doubt)? else { return Ok(None) };
+        return Ok(Some((vec![(File::open(store.path(blob))?, offset, len)], Header { len, hash })));
+    }
+    if let Some(extents) = store.loans.any(blob).filter(|_| !store.has(blob)) {
+        let open = |Extent { path, offset, len }: &Extent| {
+            let file = File::open(path).ok()?;
+            (file.metadata().ok()?.len() >= offset + len && !doubt).then_some((file, *offset, *len))
+        };
+        if let Some(ranges) = extents.iter().map(open).collect() {
+            return Ok(Some((ranges, Header { len: extents.iter().map(|extent| extent.len).sum(), hash: blob })));
+        }
+        store.loans.cancel(blob);
+    }
+    let Some(file) = store.read(blob, doubt)? else { return Ok(None) };
+    let len = file.metadata()?.len();
+    Ok(Some((vec![(file, 0, len)], Header { len, hash: blob })))
 }
 
 /// Fetches `blobs`, or one segment of each, into `file` end to end. Returns their lengths.

@@ -4,6 +4,7 @@
 //! read back after a restart, a change to its file, or ten minutes. A bad copy is dropped.
 
 mod exchange;
+mod loans;
 mod store;
 #[cfg(test)]
 mod tests;
@@ -73,6 +74,9 @@ impl Blobs {
 
     /// Sees to it that a sound copy of a blob is here, under `pin`.
     pub async fn fetch(&self, blob: Hash, holders: &[NodeId], pin: &Pin) -> Result<(), Unfetched> {
+        if self.store.loans.get(blob, pin).is_some() {
+            return Ok(());
+        }
         let turn = self.turn(blob);
         let _turn = turn.lock().await;
 

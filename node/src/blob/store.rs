@@ -15,6 +15,7 @@ use mr_job::segments::{self, Segment};
 use tempfile::TempPath;
 use tokio::sync::Notify;
 
+use super::loans::Loans;
 use crate::{disk, limits};
 
 /// How long a file that looks untouched is believed to match its name.
@@ -30,6 +31,7 @@ pub struct Store {
     cache: u64,
     index: Mutex<Index>,
     missed: Notify,
+    pub loans: Loans,
 }
 
 #[derive(Default)]
@@ -55,7 +57,13 @@ impl Entry {
 
 impl Store {
     pub fn open(folder: &Path, cache: u64) -> io::Result<Self> {
-        let store = Self { folder: folder.to_owned(), cache, index: Mutex::default(), missed: Notify::new() };
+        let store = Self {
+            folder: folder.to_owned(),
+            cache,
+            index: Mutex::default(),
+            missed: Notify::new(),
+            loans: Loans::default(),
+        };
         if store.folder.join("tmp").exists() {
             fs::remove_dir_all(store.folder.join("tmp"))?;
         }
@@ -200,11 +208,12 @@ impl Store {
     }
 
     pub fn pins(&self) -> Vec<Pin> {
-        self.index.lock().unwrap().pins.keys().cloned().collect()
+        self.index.lock().unwrap().pins.keys().cloned().chain(self.loans.pins()).collect()
     }
 
     /// Gives up a pin. Blobs that it alone kept become cache, or go at once if they are not `worth_caching`.
     pub fn release(&self, pin: &Pin, worth_caching: bool) -> io::Result<()> {
+        self.loans.release(pin);
         let mut index = self.index.lock().unwrap();
         let Some(released) = index.pins.remove(pin) else { return Ok(()) };
         let doomed = self.trim(&mut index, self.cache, |hash| worth_caching || !released.contains(hash));

@@ -69,8 +69,7 @@ pub async fn run(target: &Target, job: JobArgs, output: OutputArgs, local: bool,
                     sender.send(&mut client).await?;
                     target.forget_last();
                     note(format!("Running on this machine alone{reason}."));
-                    let outcome = collect(&mut client, &sender, &mut output, Some(alone.store()), target.json).await;
-                    sender.originals.confirm().and(outcome)
+                    collect(&mut client, &sender, &mut output, Some(alone.store()), target.json).await
                 };
                 let outcome = outcome.await;
                 logs = last_logs(&alone, id).await.unwrap_or_default();
@@ -147,6 +146,7 @@ async fn collect(
             sender.replace(client, &progress.lost).await?;
             continue;
         }
+        sender.confirm()?;
         match output.gather(client, id, manifest(&progress)?, own).await {
             Ok(()) => break progress,
             Err(error) if error.is::<Error>() && tries.next().is_some() => {}

@@ -14,6 +14,8 @@ use crate::task::{JobId, Spec};
 
 /// Batches that are read ahead of the one being sent.
 const AHEAD: usize = 2;
+/// Bytes per file from which a chunk is read where it lies. Smaller files are quicker to copy than to open twice.
+const LEND: u64 = 1 << 20;
 
 pub struct Sender {
     pub id: JobId,
@@ -28,8 +30,9 @@ pub struct Sender {
     first: u32,
     is_read: bool,
     is_sealed: bool,
-    in_place: bool,
-    pub originals: Originals,
+    /// Whether tasks read any of the user's own files.
+    is_read_in_place: bool,
+    originals: Originals,
 }
 
 impl Sender {
@@ -45,7 +48,19 @@ impl Sender {
         let required = chunks.iter().map(|chunk| chunk.hash).collect();
         let (chunks, (unsent, first, is_read, is_sealed)) =
             (chunks.into_iter().map(|chunk| (chunk.hash, chunk)).collect(), Default::default());
-        Ok(Self { id, spec, chunks, required, batches, unsent, first, is_read, is_sealed, in_place, originals })
+        Ok(Self {
+            id,
+            spec,
+            chunks,
+            required,
+            batches,
+            unsent,
+            first,
+            is_read,
+            is_sealed,
+            is_read_in_place: in_place,
+            originals,
+        })
     }
 
     /// Opens the job on a new connection, gives it the splits that it lacks as they are found, and seals it.
@@ -58,8 +73,14 @@ impl Sender {
         while !self.is_read {
             if let Some(Batch { chunk, splits }) = &self.unsent {
                 if let Some(chunk) = chunk {
-                    client.put(chunk).await?;
-                    meter.sent(input::size(&chunk.sources));
+                    let size = input::size(&chunk.sources);
+                    let is_worth_lending = !self.spec.durable && size >= LEND * chunk.sources.len() as u64;
+                    if is_worth_lending && client.lend(chunk).await? {
+                        self.is_read_in_place = true;
+                    } else {
+                        client.put(chunk).await?;
+                    }
+                    meter.sent(size);
                 }
                 client.add(self.first, splits.clone(), false).await?;
                 self.first += splits.len() as u32;
@@ -68,12 +89,17 @@ impl Sender {
             self.unsent = self.batches.recv().await.context("reading the input stopped")??;
             self.is_read = self.unsent.is_none();
         }
-        if !self.in_place && !self.is_sealed {
+        if !self.is_read_in_place && !self.is_sealed {
             self.originals.confirm()?;
         }
         client.add(self.first, Vec::new(), true).await?;
         self.is_sealed = true;
         Ok(())
+    }
+
+    /// Fails if tasks may have read two versions of a file.
+    pub fn confirm(&self) -> Result<()> {
+        if self.is_read_in_place { self.originals.confirm() } else { Ok(()) }
     }
 
     /// Sends chunks again that the cluster has lost. The node checks that they are what they were.

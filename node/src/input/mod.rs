@@ -92,7 +92,14 @@ impl Split {
     pub fn size(&self) -> u64 {
         match self {
             Self::InPlace(lines) => size(lines),
-            Self::Chunk { pieces, .. } => pieces.iter().map(|piece| piece.len).sum(),
+            Self::Chunk { pieces, .. } =>
+            // They lie end to end.
+            {
+                pieces
+                    .first()
+                    .zip(pieces.last())
+                    .map_or(0, |(first, last)| last.offset.saturating_add(last.len).saturating_sub(first.offset))
+            }
         }
     }
 

@@ -10,7 +10,7 @@ use tokio::time::sleep;
 
 use super::runner::{Pool, Printed};
 use super::state::Outcome;
-use super::{AttemptId, Phase, Program, Role, Site, Spec, State, TaskId, shell};
+use super::{AttemptId, JobId, Phase, Program, Role, Site, Spec, State, TaskId, shell};
 use crate::blob::{Gathered, Unfetched};
 use crate::input::{Piece, Split};
 use crate::p2p::NodeId;
@@ -62,14 +62,17 @@ impl Brief {
 
 /// Returns how it went, and the blob that holds what it printed.
 pub(super) async fn run(site: &Site, pool: &Pool, id: AttemptId) -> (Outcome, Option<Hash>) {
-    let (start, mut failing_since, mut printed) = (Instant::now(), None, Printed::default());
+    let (mut failing_since, mut printed) = (None, Printed::default());
     // A holder that has died or lost its copy soon leaves the state, so a failed fetch is just repeated.
     let made = loop {
         let Some(brief) = site.log.read(|state| Brief::read(state, site, id)) else {
             return (Outcome::Starved, None);
         };
         match brief.fetch(site, id).await {
-            Ok(gathered) => break execute(site, pool, id, brief, &gathered, &mut printed).await,
+            Ok(gathered) => {
+                let (start, made) = (Instant::now(), execute(site, pool, id, brief, &gathered, &mut printed).await);
+                break made.map(|product| Outcome::Done(product, start.elapsed().as_micros() as u64));
+            }
             Err(error @ Unfetched::Disk(_)) => break Err(error.into()),
             Err(Unfetched::Holder(holder, error))
                 if failing_since.get_or_insert_with(Instant::now).elapsed() > limits::FETCH =>
@@ -83,7 +86,7 @@ pub(super) async fn run(site: &Site, pool: &Pool, id: AttemptId) -> (Outcome, Op
         }
     };
     let outcome = match made {
-        Ok(product) => Outcome::Done(product, start.elapsed().as_micros() as u64),
+        Ok(done) => done,
         Err(error) => {
             let mut error = format!("{error:#}");
             error.truncate(error.floor_char_boundary(limits::ERROR));
@@ -113,7 +116,7 @@ async fn execute(
 ) -> Result<Product> {
     let Brief { spec, bounds, split, role, .. } = brief;
     let (store, executable, reducers) = (&site.blobs.store, spec.executable(), spec.reducers);
-    let lines = |split: Option<Split>| split.map_or(Ok(Vec::new()), |split| lines(site, split));
+    let lines = |split: Option<Split>| split.map_or(Ok(Vec::new()), |split| lines(site, id.job, split));
     let is_sandboxed = matches!(spec.program, Program::BuiltIn | Program::Script(_));
     ensure!(is_sandboxed || site.info.exec, "this node does not run such jobs");
     let commands = if let Program::Shell(shell) = &spec.program { Some(wire::encode(shell).into()) } else { None };
@@ -173,18 +176,24 @@ impl Drop for Leftovers {
     }
 }
 
-fn lines(site: &Site, split: Split) -> Result<Vec<Lines>> {
+fn lines(site: &Site, job: JobId, split: Split) -> Result<Vec<Lines>> {
     match split {
         Split::InPlace(lines) => site.net.is_none().then_some(lines).context("a node reads no paths that it is sent"),
         Split::Chunk { blob, pieces } => {
-            let path = site.blobs.store.path(blob);
-            let in_chunk = |Piece { file, first_line, offset, len, form }| Lines {
-                form,
-                extent: Extent { path: path.clone(), offset, len },
-                file,
-                first_line,
+            let store = &site.blobs.store;
+            let stored = || vec![Extent { path: store.path(blob), offset: 0, len: u64::MAX }];
+            let chunk = store.loans.get(blob, &Role::Input.pin(job)).unwrap_or_else(stored);
+            let in_chunk = |Piece { file, first_line, mut offset, len, form }| {
+                for extent in &chunk {
+                    if offset.saturating_add(len) <= extent.len {
+                        let extent = Extent { path: extent.path.clone(), offset: extent.offset + offset, len };
+                        return Ok(Lines { extent, file, first_line, form });
+                    }
+                    offset = offset.saturating_sub(extent.len);
+                }
+                Err(anyhow!("{file} is not in its chunk"))
             };
-            Ok(pieces.into_iter().map(in_chunk).collect())
+            pieces.into_iter().map(in_chunk).collect()
         }
     }
 }

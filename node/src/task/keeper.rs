@@ -74,14 +74,18 @@ async fn copy(site: &Site, (job, role, blob): (JobId, Role, Hash)) -> Result<(),
 
 /// Compares the state with the store each time this node enters, and after each miss.
 async fn keep_owning_up(site: &Site) -> Infallible {
-    let (node, mut checked) = (site.me(), None);
+    let (node, store, mut checked) = (site.me(), &site.blobs.store, None);
     let session = |state: &State| state.nodes.get(&node).map(|node| node.session);
     loop {
         tokio::select! {
             entered = site.log.wait_for(|state| session(state).filter(|now| Some(*now) != checked)) => checked = Some(entered),
             () = site.blobs.store.missed() => {}
         }
-        site.log.propose(site.log.read(|state| losses(state, node, |blob| site.blobs.store.has(blob)))).await;
+        site.log
+            .propose(
+                site.log.read(|state| losses(state, node, |blob| store.has(blob) || store.loans.any(blob).is_some())),
+            )
+            .await;
     }
 }
 

@@ -7,7 +7,7 @@ use mr_job::protocol::{Hash, Product};
 use super::scheduler::Scheduler;
 use super::state::Outcome;
 use super::*;
-use crate::input::Split;
+use crate::input::{Piece, Split};
 use crate::raft::{Machine, Time};
 use crate::wire;
 
@@ -396,4 +396,22 @@ fn no_damage_to_a_command_makes_the_state_or_the_scheduler_panic() {
         }
     }
     assert!(decoded > cases, "too few damaged commands were read for this to show anything");
+}
+
+#[test]
+fn input_moves_only_when_that_is_quicker_than_waiting_for_the_node_that_has_it() {
+    for (micros, expected) in [(100_000, "a: map-1"), (SLOW, "a: map-1, b: map-2")] {
+        let mut world = World::default();
+        "ab".chars().for_each(|name| world.enter(name));
+        let (spec, via) = (Spec { reducers: 1, ..Spec::default() }.into(), world.state.nodes[&node('a')].info.process);
+        world.apply(Command::Open { job: JOB, spec, via });
+        world.apply(Command::Hold { job: JOB, role: Role::Input, blob: CHUNK, node: node('a') });
+        let piece = Piece { file: String::new(), first_line: 1, offset: 0, len: 64 << 20, form: Default::default() };
+        let splits = vec![Split::Chunk { blob: CHUNK, pieces: vec![piece] }; 4];
+        world.apply(Command::Add { job: JOB, first: 0, splits, last: true });
+        world.tick(0);
+        assert_eq!(world.queues(), "a: map-0");
+        world.end('a', done(1, micros));
+        assert_eq!(world.queues(), expected);
+    }
 }

@@ -1,8 +1,9 @@
 //! Decides what happens next, from the state, the time and who is connected. It has no IO or clock.
 //!
-//! All that it remembers is for how long things have been missing, so a new leader picks up from the
-//! state alone: running tasks keep running, and finished ones do not run again.
+//! All that it remembers is for how long things have been missing and what is crossing the network, so a
+//! new leader picks up from the state alone: running tasks keep running, and finished ones do not run again.
 
+mod hauling;
 mod liveness;
 mod offer;
 mod placement;
@@ -16,6 +17,7 @@ use crate::raft::Time;
 #[derive(Default)]
 pub struct Scheduler {
     liveness: liveness::Liveness,
+    hauling: hauling::Hauling,
 }
 
 impl Scheduler {
@@ -26,7 +28,7 @@ impl Scheduler {
         // Both of those change what can be placed.
         if commands.is_empty() {
             let mut offers = offer::Offer::all(state, is_connected);
-            commands.extend(placement::plan(state, &mut offers));
+            commands.extend(placement::plan(state, now, &mut offers, &mut self.hauling));
             commands.extend(stragglers::plan(state, now, &mut offers));
         }
         commands

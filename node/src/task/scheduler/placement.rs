@@ -1,12 +1,14 @@
 //! Gives pending tasks to slots: the job with the fewest first, on the node with the most room.
 //!
-//! A core maps faster than a LAN moves data, so each node first serves the jobs whose input came from it.
+//! Each node first serves the jobs whose input came from it.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
 
+use super::hauling::{Hauling, haul, pace};
 use super::offer::{Offer, candidates};
-use crate::task::{AttemptId, Command, Job, JobId, Role, State, TaskId};
+use crate::raft::Time;
+use crate::task::{AttemptId, Command, Job, JobId, Phase, Role, State, TaskId};
 
 /// Microseconds of work that each slot has queued, which hides the time that a commit takes.
 const LEAD: u64 = 15_000;
@@ -19,6 +21,8 @@ struct Demand<'a> {
     id: JobId,
     job: &'a Job,
     running: usize,
+    /// Microseconds that each of its next tasks takes.
+    pace: u64,
     window: VecDeque<TaskId>,
     later: Box<dyn Iterator<Item = TaskId> + 'a>,
 }
@@ -36,10 +40,11 @@ enum Placed {
     Nothing,
 }
 
-pub(super) fn plan(state: &State, offers: &mut [Offer]) -> Vec<Command> {
+pub(super) fn plan(state: &State, now: Time, offers: &mut [Offer], hauling: &mut Hauling) -> Vec<Command> {
+    hauling.forget_ended(state);
     let mut running = BTreeMap::<JobId, usize>::new();
     state.workers().flat_map(|(_, node)| &node.queue).for_each(|attempt| *running.entry(attempt.job).or_default() += 1);
-    let demand = |(id, job)| Demand::new(state, id, job, running.get(&id).copied().unwrap_or(0));
+    let demand = |(id, job)| Demand::new(state, id, job, running.get(&id).copied().unwrap_or(0), now);
     let mut demands: Vec<_> = state.active_jobs().map(demand).collect();
 
     let (mut commands, mut deepest) = (Vec::new(), DEEPEST);
@@ -48,7 +53,7 @@ pub(super) fn plan(state: &State, offers: &mut [Offer]) -> Vec<Command> {
         while let Some(next) = (0..asking.len()).min_by_key(|&at| (asking[at].running, asking[at].job.opened)) {
             // A job with nothing running gets the next free slot, wherever that is.
             let at_home = round == Round::Home && asking[next].running > 0;
-            match asking[next].place(offers, deepest, at_home) {
+            match asking[next].place(offers, deepest, at_home, hauling, now) {
                 Placed::Yes(command) => commands.push(command),
                 outcome => {
                     // Others must not fill the queues that this one is waiting to see drain.
@@ -58,54 +63,78 @@ pub(super) fn plan(state: &State, offers: &mut [Offer]) -> Vec<Command> {
             }
         }
     }
-
     commands
 }
 
 impl<'a> Demand<'a> {
-    fn new(state: &'a State, id: JobId, job: &'a Job, running: usize) -> Self {
+    fn new(state: &'a State, id: JobId, job: &'a Job, running: usize, now: Time) -> Self {
         let pending = job.pending.range(job.phase().tasks()).copied();
         let ready = move |&task: &TaskId| job.inputs(task).all(|blob| state.is_within_reach(job, Role::Input, blob));
-        Self { id, job, running, window: VecDeque::new(), later: Box::new(pending.filter(ready)) }
+        let pace = pace(state, id, job, job.phase(), now);
+        Self { id, job, running, pace, window: VecDeque::new(), later: Box::new(pending.filter(ready)) }
     }
 
-    fn place(&mut self, offers: &mut [Offer], deepest: u64, at_home: bool) -> Placed {
+    fn is_fresh(&self, task: TaskId) -> bool {
+        self.job.tasks[&task].attempts.is_empty()
+    }
+
+    /// About how long its last pending task would wait, if only these offers took any, in microseconds.
+    fn wait(&self, nearest: impl Iterator<Item = u32>) -> u64 {
+        let tally = self.job.tally(self.job.phase());
+        let pending = u64::from(tally.total - tally.done).saturating_sub(self.running as u64);
+        // With nothing running here, the slots are held by other jobs for who knows how long.
+        if self.running == 0 {
+            u64::MAX
+        } else {
+            pending.div_ceil(nearest.map(u64::from).sum::<u64>().max(1)).saturating_mul(self.pace)
+        }
+    }
+
+    fn place(&mut self, offers: &mut [Offer], deepest: u64, at_home: bool, hauling: &mut Hauling, now: Time) -> Placed {
         let job = self.job;
         let depth = job.tally(job.phase()).pace.map_or(1, |pace| 1 + LEAD / pace.max(1)).min(deepest);
-        let holds = |offer: &Offer, task| {
-            let chunk = job.split(task).and_then(|split| split.blob());
-            chunk.is_some_and(|chunk| job.holders(Role::Input, chunk).any(|holder| holder == offer.host))
-        };
+        let is_home = |offer: &Offer| job.origin == Some(offer.node.info.process);
         self.window.extend(self.later.by_ref().take(WINDOW - self.window.len()));
-
         let mut outcome = Placed::Nothing;
         for (position, &task) in self.window.iter().enumerate() {
             let candidates = candidates(offers, self.id, job, task);
-            outcome = if candidates.is_empty() { outcome } else { Placed::NoRoom };
-            let is_home = |offer: &Offer| job.origin == Some(offer.node.info.process);
-            let is_fresh = |task: TaskId| job.tasks[&task].attempts.is_empty();
-            // A task that was taken out of a queue must not go back into one.
-            let depth = if is_fresh(task) && job.spec.tasks_per_node.is_none() { depth } else { 1 };
-            let fits = |offer: &Offer| offer.has_room(depth) && (!at_home || is_home(offer) && holds(offer, task));
-            let best = candidates.into_iter().filter(|&at| fits(&offers[at])).min_by_key(|&at| {
-                let (offer, holds) = (&offers[at], holds(&offers[at], task));
-                let is_idle_holder = offer.has_room(1) && holds;
-                (
-                    job.laggards.contains(&offer.id),
-                    Reverse((is_idle_holder && is_home(offer), is_idle_holder)),
-                    offer.load(),
-                    !is_home(offer),
-                )
-            });
-
-            let Some(offer) = best.map(|at| &mut offers[at]) else {
-                // A task that never ran may go anywhere, so no later one will find room either.
-                if is_fresh(task) { break } else { continue }
+            let Some(least) = candidates.iter().map(|&at| haul(job, task, &offers[at])).min() else { continue };
+            outcome = Placed::NoRoom;
+            let extra = |task, offer: &Offer| haul(job, task, offer).saturating_sub(least);
+            let nearest = candidates.iter().map(|&at| &offers[at]).filter(|offer| extra(task, offer) == 0);
+            let affordable =
+                self.wait(nearest.map(|offer| offer.node.info.slots)).saturating_sub(hauling.backlog(self.id, now));
+            // A node may as well take a later task whose input need not move.
+            let choice = |offer: &Offer| {
+                let is_near = |&other: &TaskId| self.is_fresh(other) && haul(job, other, offer) == 0;
+                let may_swap = self.is_fresh(task) && task.0 == Phase::Map;
+                may_swap.then(|| self.window.iter().position(is_near)).flatten().unwrap_or(position)
             };
-            // The node is chosen. It may as well take a task whose input need not move.
-            let local = || self.window.iter().position(|&other| is_fresh(other) && holds(offer, other));
-            let position = if is_fresh(task) { local().unwrap_or(position) } else { position };
-            let task = self.window.remove(position).expect("the position is in the window");
+            // A task that was taken out of a queue must not go back into one.
+            let depth = if self.is_fresh(task) && job.spec.tasks_per_node.is_none() { depth } else { 1 };
+            let roomy =
+                candidates.into_iter().filter(|&at| offers[at].has_room(depth) && (!at_home || is_home(&offers[at])));
+            let priced = roomy
+                .map(|at| (at, choice(&offers[at])))
+                .map(|(at, choice)| (at, choice, extra(self.window[choice], &offers[at])));
+            let best = priced.filter(|&(.., cost)| cost <= if at_home { 0 } else { affordable }).min_by_key(
+                |&(at, _, cost)| {
+                    let (offer, is_ideal) = (&offers[at], offers[at].has_room(1) && cost == 0);
+                    (
+                        job.laggards.contains(&offer.id),
+                        Reverse((is_ideal && is_home(offer), is_ideal)),
+                        offer.load(),
+                        cost,
+                        !is_home(offer),
+                    )
+                },
+            );
+            let Some((at, choice, cost)) = best else {
+                // A task that never ran may go anywhere, so no later one will find room either.
+                if self.is_fresh(task) { break } else { continue }
+            };
+            let (offer, task) = (&mut offers[at], self.window.remove(choice).expect("the choice is in the window"));
+            hauling.add(self.id, now, cost);
             offer.jobs.push(self.id);
             self.running += 1;
             let attempt = AttemptId { job: self.id, task, number: job.tasks[&task].attempts.len() as u32 + 1 };

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use mr_job::protocol::{BAD_RECORDS, Hash, Product};
 
 use super::job::Attempt;
-use super::{AttemptState, Outcome, Stage, State};
+use super::{AttemptState, Outcome, Role, Stage, State};
 use crate::limits;
 use crate::p2p::NodeId;
 use crate::raft::Time;
@@ -125,6 +125,10 @@ impl State {
         let host = self.host(node);
         let (job, phase, blob) = (self.jobs.get_mut(&id.job)?, id.task.0, product.blob);
         let files = product.files;
+        if job.role(phase) == Role::Work {
+            let made = job.shuffle.entry(host).or_default();
+            *made = made.saturating_add(product.size);
+        }
         job.set_done(id.task, true);
         let old = job.replace_product(id.task, Some(product));
         let task = job.tasks.get(&id.task)?;

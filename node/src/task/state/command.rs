@@ -117,7 +117,7 @@ pub enum Command {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Outcome {
-    /// The node holds the product's blob. It took this long, in microseconds.
+    /// The node holds the product's blob. It took this long once its input was there, in microseconds.
     Done(Product, u64),
     Failed(String),
     /// No living node holds something that it needs, which is no fault of the task's.

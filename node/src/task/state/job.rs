@@ -42,6 +42,8 @@ pub struct Job {
     pub blame: BTreeMap<NodeId, i64>,
     /// The nodes whose last attempt took far longer than the others do.
     pub laggards: BTreeSet<NodeId>,
+    /// About how many bytes of map output each node has made.
+    pub shuffle: BTreeMap<NodeId, u64>,
     /// Bytes of input in the maps that are done.
     pub mapped: u64,
     /// Emptied when the job ends.
@@ -149,6 +151,7 @@ impl Job {
             blame: BTreeMap::new(),
             laggards: BTreeSet::new(),
             mapped: 0,
+            shuffle: BTreeMap::new(),
             splits: Vec::new(),
             sealed: false,
             delivered: false,

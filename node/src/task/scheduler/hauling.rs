@@ -1,0 +1,60 @@
+//! Weighs moving a task's input against waiting for a slot where that input is.
+//!
+//! A core can map faster than a LAN moves data, so for a cheap job the node that has the data does most of it.
+
+use std::collections::BTreeMap;
+
+use super::offer::Offer;
+use crate::raft::Time;
+use crate::task::{Job, JobId, Phase, Role, State, TaskId};
+
+/// Bytes that a LAN moves in a microsecond.
+const LAN: u64 = 100;
+/// Microseconds that any task is taken to need, so that a little input goes anywhere at once.
+const SHORTEST: u64 = 2_000;
+
+/// For each job, until when the network is taken to be moving its input, in microseconds.
+#[derive(Default)]
+pub(super) struct Hauling(BTreeMap<JobId, u64>);
+
+/// Microseconds that it would take to bring a task's input to an offer.
+pub(super) fn haul(job: &Job, task: TaskId, offer: &Offer) -> u64 {
+    let bytes = match job.split(task) {
+        Some(split)
+            if split.blob().is_none_or(|chunk| job.holders(Role::Input, chunk).any(|node| node == offer.host)) =>
+        {
+            0
+        }
+        Some(split) => split.size(),
+        None => {
+            let elsewhere = job.shuffle.iter().filter(|(node, _)| **node != offer.host);
+            elsewhere.fold(0, |sum: u64, (_, &bytes)| sum.saturating_add(bytes)) / u64::from(job.spec.reducers.max(1))
+        }
+    };
+    bytes / LAN
+}
+
+/// Microseconds that a task of the job's current phase takes: going by those that are done or, until there are
+/// some, at least as long as the oldest has run.
+pub(super) fn pace(state: &State, id: JobId, job: &Job, phase: Phase, now: Time) -> u64 {
+    let oldest = || {
+        let running = state.workers().flat_map(|(_, node)| &node.queue).filter(|attempt| attempt.job == id);
+        running.filter_map(|&attempt| Some(now.since(state.attempt(attempt)?.start).as_micros() as u64)).max()
+    };
+    job.tally(phase).pace.or_else(oldest).unwrap_or(0).max(SHORTEST)
+}
+
+impl Hauling {
+    pub fn forget_ended(&mut self, state: &State) {
+        self.0.retain(|job, _| state.active.contains(job));
+    }
+
+    /// Microseconds until the input that is on its way has arrived.
+    pub fn backlog(&self, job: JobId, now: Time) -> u64 {
+        self.0.get(&job).map_or(0, |until| until.saturating_sub(now.0 * 1000))
+    }
+
+    pub fn add(&mut self, job: JobId, now: Time, micros: u64) {
+        self.0.insert(job, (now.0 * 1000 + self.backlog(job, now)).saturating_add(micros));
+    }
+}
