@@ -8,7 +8,9 @@ import { jobPage } from "./job.js";
 import { jobsPage } from "./jobs.js";
 import { empty } from "./parts.js";
 
-/** @type {[pattern: RegExp, tab: string | null, open: (page: import("./types.js").Page, ...found: string[]) => void][]} */
+/** @typedef {(page: import("./types.js").Page, ...captured: string[]) => void} Open */
+
+/** @type {[pattern: RegExp, tab: string | null, open: Open][]} */
 const ROUTES = [
   [/^(?:#\/?)?$/, "#/", clusterPage],
   [/^#\/jobs(?:\?skip=(\d{1,9}))?$/, "#/jobs", jobsPage],

@@ -40,7 +40,8 @@ function summary({ nodes, leader, term, volunteers }) {
 
 /** @param {Cluster} cluster */
 function warnings({ leader, short, strangers }) {
-  const leaderless = "Jobs wait until a majority of the voters elects one. `mr-node doctor` finds out what is in the way.";
+  const leaderless =
+    "Jobs wait until a majority of the voters elects one. `mr-node doctor` finds out what is in the way.";
   return [
     !leader && notice("warning", "No leader.", leaderless),
     short > 0 && notice("warning", "Short of copies.", `A second copy is still missing for ${plural(short, "blob")}.`),
@@ -51,19 +52,20 @@ function warnings({ leader, short, strangers }) {
 /** @param {{slots: number, running: number}} worker */
 function tasks({ slots, running }) {
   if (!slots && !running) return muted("no slots");
-  return meter(h("span", {}, count(running), muted(` on ${plural(slots, "slot")}`)), running, slots);
+  return meter(h("span", {}, count(running), muted(` of ${plural(slots, "slot")}`)), running, slots);
 }
 
 /** @param {import("./types.js").Usage | undefined} usage */
 function gauges(usage) {
-  if (!usage) return [muted("–"), muted("–"), muted("–")];
+  if (!usage) return Array(4).fill(muted("–"));
   const { load, cores, memory_used, memory_total, disk_free, disk_total, blobs } = usage;
   const gauge = (value, note, part, whole, title) =>
     meter(h("span", { title }, value, muted(note)), part, whole, part > STRAINED * whole ? "warning" : "");
   return [
     gauge(load.toFixed(2), ` on ${plural(cores, "core")}`, load, cores, "The load average over a minute"),
     gauge(bytes(memory_used), ` of ${bytes(memory_total)}`, memory_used, memory_total),
-    gauge(`${bytes(disk_free)} free`, ` · ${bytes(blobs)} held`, disk_total - disk_free, disk_total),
+    gauge(bytes(disk_free), " free", disk_total - disk_free, disk_total, `of ${bytes(disk_total)}`),
+    h("span", { class: "small", title: "Input, results and cache" }, bytes(blobs)),
   ];
 }
 
@@ -71,12 +73,13 @@ function gauges(usage) {
 function nodes(cluster) {
   const row = (/** @type {import("./types.js").Member} */ node) => {
     const role = !node.alive ? "down" : node.name === cluster.leader ? "leader" : node.voter ? "voter" : "learner";
-    const remark = node.name === cluster.node ? " · this node" : node.alive && !node.connected ? " · not connected" : "";
+    const remark =
+      node.name === cluster.node ? " · this node" : node.alive && !node.connected ? " · not connected" : "";
     const name = [h("strong", {}, node.name), h("div", {}, muted(node.platform + remark))];
     const work = node.alive ? [tasks(node), ...gauges(cluster.usage[node.id])] : [muted("–"), ...gauges()];
     return { key: node.id, kind: node.alive ? null : "away", cells: [name, badge(role), ...work] };
   };
-  const columns = ["Name", "Role", "Tasks", "Load", "Memory", "Disk"];
+  const columns = ["Name", "Role", "Tasks", "Load", "Memory", "Disk", ["Holds", "number"]];
   return card("nodes", "Nodes", null, table("roster", columns, cluster.nodes.map(row)));
 }
 

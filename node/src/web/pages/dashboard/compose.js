@@ -106,7 +106,12 @@ function draw() {
     h(
       "form",
       { class: "compose", onsubmit: run, onkeydown },
-      h("div", { class: "stack" }, jobCard(), isScript && h("div", { class: "pair" }, paramsCard(edit), sideFilesCard())),
+      h(
+        "div",
+        { class: "stack" },
+        jobCard(),
+        isScript && h("div", { class: "pair" }, paramsCard(edit), sideFilesCard()),
+      ),
       h("div", { class: "stack" }, inputCard(), optionsCard(edit), runButton()),
     ),
   );
@@ -116,7 +121,12 @@ function jobCard() {
   const { problem, kind: chosen } = draft;
   const choice = ([kind, [label]]) => {
     const onchange = () => edit({ kind, problem: null });
-    return h("label", {}, h("input", { type: "radio", name: "kind", value: kind, checked: kind === chosen, onchange }), label);
+    return h(
+      "label",
+      {},
+      h("input", { type: "radio", name: "kind", value: kind, checked: kind === chosen, onchange }),
+      label,
+    );
   };
   // The message stays while the script is mended, but its line may have moved.
   const onEdit = (script) => edit({ script, problem: problem && { text: problem.text } });
@@ -161,11 +171,20 @@ function inputCard() {
 }
 
 function sideFilesCard() {
-  return card("side-files", "Side files", h("code", { class: "muted" }, "task.sideFile(name)"), picker("sideFiles", "side files"));
+  return card(
+    "side-files",
+    "Side files",
+    h("code", { class: "muted" }, "task.sideFile(name)"),
+    picker("sideFiles", "side files"),
+  );
 }
 
 function runButton() {
-  const submit = h("button", { id: "run", class: "primary", title: "Ctrl+Enter", "aria-disabled": sending && "true" }, "Run job");
+  const submit = h(
+    "button",
+    { id: "run", class: "primary", title: "Ctrl+Enter", "aria-disabled": sending && "true" },
+    "Run job",
+  );
   if (!sending) return submit;
   const { sent, total, stop } = sending;
   const isSent = sent >= total && sent > 0;

@@ -2,7 +2,7 @@
 // selection and scroll through a refresh. A string always becomes a text node, so nothing here can parse markup.
 
 /**
- * @typedef {Record<string, any>} Props Attributes, with `on…` handlers, `style` as an object and `key` for list items.
+ * @typedef {Record<string, any>} Props Attributes, `on…` handlers, `style` as an object, and `key` in a list.
  * @typedef {{tag: string, props: Props, children: Content[]}} View
  * @typedef {View | string | number | false | null | undefined | Content[]} Content
  */
@@ -57,7 +57,9 @@ export function render(parent, content) {
 
 function create(parent, { tag }) {
   if (!tag) return document.createTextNode("");
-  return tag === "svg" || parent.namespaceURI === SVG ? document.createElementNS(SVG, tag) : document.createElement(tag);
+  return tag === "svg" || parent.namespaceURI === SVG
+    ? document.createElementNS(SVG, tag)
+    : document.createElement(tag);
 }
 
 function update(element, old, { props, children }) {

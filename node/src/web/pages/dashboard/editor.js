@@ -36,7 +36,9 @@ function lines(script, wrong) {
   const all = script.split("\n");
   // An unexpected end of the script may be reported past its last line.
   const marked = Math.min(wrong, all.length);
-  return all.map((text, n) => h("div", { class: n + 1 === marked ? "line wrong" : "line", "data-line": n + 1 }, paint(text)));
+  return all.map((text, n) =>
+    h("div", { class: n + 1 === marked ? "line wrong" : "line", "data-line": n + 1 }, paint(text)),
+  );
 }
 
 /** @param {KeyboardEvent & {target: HTMLTextAreaElement}} event */

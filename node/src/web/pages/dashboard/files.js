@@ -71,8 +71,19 @@ export function filePicker(id, noun, held, onChange, onError) {
     },
   };
   const item = (upload) => {
-    const action = { type: "button", class: "remove", "aria-label": `Remove ${upload.name}`, onclick: () => remove(upload) };
-    return h("li", { key: upload.name }, h("span", {}, upload.name), muted(bytes(upload.file.size)), h("button", action, "×"));
+    const action = {
+      type: "button",
+      class: "remove",
+      "aria-label": `Remove ${upload.name}`,
+      onclick: () => remove(upload),
+    };
+    return h(
+      "li",
+      { key: upload.name },
+      h("span", {}, upload.name),
+      muted(bytes(upload.file.size)),
+      h("button", action, "×"),
+    );
   };
   const more = held.length > MOST_LISTED && h("li", {}, muted(`and ${count(held.length - MOST_LISTED)} more`));
   return [

@@ -69,7 +69,11 @@ const hasEnded = (job) => job.state !== "queued" && job.state !== "running";
 /** @param {Job} job @param {() => void} cancel */
 function heading(job, cancel) {
   const title = h("div", { id: "title", class: "row" }, h("h1", {}, job.name), badge(job.state));
-  const download = h("a", { id: "download", class: "button primary", href: downloadLink(job.id), download: "" }, "Download");
+  const download = h(
+    "a",
+    { id: "download", class: "button primary", href: downloadLink(job.id), download: "" },
+    "Download",
+  );
   return spread(
     h("div", {}, title, muted(`${job.id} · started ${clock(job.start)}`)),
     job.state === "done" ? download : !hasEnded(job) && button("Cancel job", cancel, "danger"),
@@ -98,7 +102,7 @@ function summary({ job, now, attempts, lanes }) {
   return figures([
     ["Time", duration(time), hasEnded(job) ? "from start to end" : "so far"],
     ["Input mapped", bytes(job.input.done), `of ${bytes(job.input.total)}`],
-    ["Throughput", `${bytes(perSecond(job.input.done))}/s`, `${rough(perSecond(tasks))} tasks/s on average`],
+    ["Throughput", `${bytes(perSecond(job.input.done))}/s`, `${rough(perSecond(tasks))} tasks/s`],
     ["Attempts", count(attempts), `on ${plural(nodes.size, "node")}`],
   ]);
 }
@@ -106,7 +110,12 @@ function summary({ job, now, attempts, lanes }) {
 /** @param {Job} job */
 function phases(job) {
   const phase = (name, tone, { done, total }) =>
-    meter(spread(h("strong", {}, name), h("span", { id: `${tone}s` }, `${count(done)} of ${count(total)}`)), done, total, tone);
+    meter(
+      spread(h("strong", {}, name), h("span", { id: `${tone}s` }, `${count(done)} of ${count(total)}`)),
+      done,
+      total,
+      tone,
+    );
   const sittingOut = `${job.sitting_out.join(", ")}, where tasks failed that then succeeded elsewhere`;
   return h(
     "section",

@@ -22,7 +22,12 @@ export function jobsPage(page, skipped = "0") {
       h(
         "section",
         { id: "jobs", class: "card" },
-        jobs.length > 0 && table("roster", COLUMNS, jobs.map((job) => row(job, now))),
+        jobs.length > 0 &&
+          table(
+            "roster",
+            COLUMNS,
+            jobs.map((job) => row(job, now)),
+          ),
         jobs.length === 0 && empty(total ? "There are no jobs this far back." : "No jobs yet."),
         total > 0 && pager(place, skip > 0 && turn(skip - PAGE), last < total && turn(last)),
       ),

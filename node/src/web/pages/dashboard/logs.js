@@ -27,7 +27,16 @@ export function logsCard(id, redraw) {
     if (mine !== asked) return;
     asked.at = performance.now();
     if (answer instanceof Error) {
-      failure = notice("failed", "Not read:", answer.message, h("div", {}, button("Try again", () => load(from, total))));
+      failure = notice(
+        "failed",
+        "Not read:",
+        answer.message,
+        h(
+          "div",
+          {},
+          button("Try again", () => load(from, total)),
+        ),
+      );
     } else {
       [logs, skip, failure] = [answer, from, null];
     }

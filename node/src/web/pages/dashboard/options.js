@@ -16,7 +16,14 @@ const field = (label, control) => h("label", { class: "field" }, h("span", {}, l
 /** @param {Edit} edit */
 export function patternField(edit) {
   const oninput = ({ target }) => edit({ pattern: target.value });
-  const input = { id: "pattern", ...VERBATIM, required: true, placeholder: "ERROR|FATAL", value: draft.pattern, oninput };
+  const input = {
+    id: "pattern",
+    ...VERBATIM,
+    required: true,
+    placeholder: "ERROR|FATAL",
+    value: draft.pattern,
+    oninput,
+  };
   return field("Regular expression", h("input", input));
 }
 
@@ -36,8 +43,18 @@ export function paramsCard(edit) {
       document.querySelector("#params button").focus();
       edit({ params: draft.params.toSpliced(n, 1) });
     };
-    const remove = h("button", { type: "button", class: "remove", "aria-label": `Remove parameter ${n + 1}`, onclick }, "×");
-    return h("div", { class: "param" }, input("name", { pattern: "[^=]+", required: param.value !== "" }), input("value"), remove);
+    const remove = h(
+      "button",
+      { type: "button", class: "remove", "aria-label": `Remove parameter ${n + 1}`, onclick },
+      "×",
+    );
+    return h(
+      "div",
+      { class: "param" },
+      input("name", { pattern: "[^=]+", required: param.value !== "" }),
+      input("value"),
+      remove,
+    );
   };
   const hint = h("p", { class: "muted small" }, "The script reads them from ", h("code", {}, "task.params"), ".");
   return card("params", "Parameters", button("Add", add), draft.params.length ? draft.params.map(row) : hint);

@@ -65,23 +65,39 @@ export function table(kind, columns, rows) {
   return h(
     "table",
     { class: kind },
-    h("thead", {}, h("tr", {}, heads.map(([title, kind]) => h("th", { scope: "col", class: kind }, title)))),
-    h("tbody", {}, rows.map(({ key, kind, cells }) => h("tr", { key, class: kind }, cells.map(cell)))),
+    h(
+      "thead",
+      {},
+      h(
+        "tr",
+        {},
+        heads.map(([title, kind]) => h("th", { scope: "col", class: kind }, title)),
+      ),
+    ),
+    h(
+      "tbody",
+      {},
+      rows.map(({ key, kind, cells }) => h("tr", { key, class: kind }, cells.map(cell))),
+    ),
   );
 }
 
-/** @param {string} label @param {Content} content @param {string | number} [key] Another key scrolls back to the top. */
+/** @param {string} label @param {Content} content @param {string | number} [key] A new key resets the scroll. */
 export function scroller(label, content, key = label) {
   return h("div", { class: "scroll", key, tabindex: 0, role: "group", "aria-label": label }, content);
 }
 
 /**
- * With no action a button is only marked as disabled, since one that is disabled outright drops the keyboard's focus.
+ * With no action a button is only marked as disabled, since one that really is drops the keyboard's focus.
  *
  * @param {string} label @param {(() => void) | false | null} action @param {string} [kind]
  */
 export function button(label, action, kind) {
-  return h("button", { type: "button", class: kind, onclick: action || null, "aria-disabled": !action && "true" }, label);
+  return h(
+    "button",
+    { type: "button", class: kind, onclick: action || null, "aria-disabled": !action && "true" },
+    label,
+  );
 }
 
 /** @param {string} place @param {(() => void) | false | null} back @param {(() => void) | false | null} forward */

@@ -31,7 +31,16 @@ export function resultCard(id, redraw) {
       shown = await request(`${jobPath(id)}/result?part=${part}&offset=${offset}`);
       [trail, failure] = [wanted, null];
     } catch (error) {
-      failure = notice("failed", "Not read:", error.message, h("div", {}, button("Try again", () => load(wanted))));
+      failure = notice(
+        "failed",
+        "Not read:",
+        error.message,
+        h(
+          "div",
+          {},
+          button("Try again", () => load(wanted)),
+        ),
+      );
     }
     isLoading = false;
     redraw();
@@ -78,7 +87,11 @@ function split(line) {
 /** @param {string[][]} pairs */
 function plain(pairs) {
   const columns = pairs.some((pair) => pair.length > 1) ? ["Key", "Value"] : ["Line"];
-  return table("result", columns, pairs.map((pair) => ({ cells: columns.map((_, n) => pair[n] ?? "") })));
+  return table(
+    "result",
+    columns,
+    pairs.map((pair) => ({ cells: columns.map((_, n) => pair[n] ?? "") })),
+  );
 }
 
 /** @param {string[][]} pairs */

@@ -6,7 +6,7 @@ import { rough, sum } from "./format.js";
 import { card, empty, muted } from "./parts.js";
 
 /** Buckets are merged until one holds about this many tasks, since a rate of fewer is only noise. */
-const TASKS_PER_STEP = 4;
+const TASKS_PER_STEP = 8;
 const MOST_STEPS = 60;
 
 /** @param {import("./types.js").JobDetail} detail */

@@ -18,7 +18,7 @@ const LEGEND = [
   ["map", "map"],
   ["reduce", "reduce"],
   ["map unfinished", "running"],
-  ["map slow", "straggler"],
+  ["slow", "straggler"],
   ["failed", "failed"],
   ["lost", "lost"],
   ["cancelled", "cancelled"],
@@ -49,11 +49,9 @@ export function timelineCard(redraw) {
     const events = detail.events.filter(({ kind }) => kind !== "joined");
 
     const bar = (attempt, top, height) => {
-      const { state } = attempt;
-      const tone = state === "done" ? phaseOf(attempt) : state === "running" ? `${phaseOf(attempt)} unfinished` : state;
       const [left, width] = [percent(attempt.start - job.start, span), percent(elapsed(attempt, until), span)];
       return h("div", {
-        class: `attempt ${tone}${slow.has(attempt) ? " slow" : ""}${attempt === chosen ? " chosen" : ""}`,
+        class: `attempt ${toneOf(attempt, slow)}${attempt === chosen ? " chosen" : ""}`,
         "data-attempt": keyOf(attempt),
         style: { left: `min(${left}, 100% - 3px)`, width, top: `${top}px`, height: `${height}px` },
       });
@@ -87,7 +85,11 @@ export function timelineCard(redraw) {
         choose(keyOf(next));
       },
     };
-    const marks = h("div", { class: "marks" }, events.map((event) => mark(event, job.start, span)));
+    const marks = h(
+      "div",
+      { class: "marks" },
+      events.map((event) => mark(event, job.start, span)),
+    );
     const readout = chosen ? describe(chosen, job.start, until) : "Point at an attempt, or use the arrow keys.";
     const omission =
       `Showing ${count(job.attempts.length)} of ${count(detail.attempts)} attempts: those that did not finish, then ` +
@@ -106,11 +108,18 @@ export function timelineCard(redraw) {
 /** @param {import("./types.js").JobDetail} detail */
 function lanesOf({ job, lanes }) {
   const byNode = new Map(lanes.map((lane) => [lane.node, { ...lane, attempts: [] }]));
-  for (const attempt of [...job.attempts].sort((a, b) => a.start - b.start || a.task.localeCompare(b.task))) {
+  for (const attempt of job.attempts) {
     if (!byNode.has(attempt.node)) byNode.set(attempt.node, { node: attempt.node, finished: [], attempts: [] });
     byNode.get(attempt.node).attempts.push(attempt);
   }
   return [...byNode.values()].sort((a, b) => a.node.localeCompare(b.node, "en", { numeric: true }));
+}
+
+/** @param {Attempt} attempt @param {Set<Attempt>} slow */
+function toneOf(attempt, slow) {
+  if (attempt.state !== "done" && attempt.state !== "running") return attempt.state;
+  const tone = slow.has(attempt) ? "slow" : phaseOf(attempt);
+  return attempt.state === "running" ? `${tone} unfinished` : tone;
 }
 
 /** @param {Attempt[]} attempts By start. @param {number} now @returns {number[]} The first free row for each. */
@@ -146,7 +155,10 @@ function describe(attempt, origin, now) {
 
 /** @param {import("./types.js").ClusterEvent} event @param {number} origin @param {number} span */
 function mark({ at, kind, name }, origin, span) {
-  const place = { class: `mark ${kind}${at - origin > span / 2 ? " late" : ""}`, style: { left: percent(at - origin, span) } };
+  const place = {
+    class: `mark ${kind}${at - origin > span / 2 ? " late" : ""}`,
+    style: { left: percent(at - origin, span) },
+  };
   return h("div", place, h("span", { title: `${name} ${kind}, ${clock(at)}` }, `${name} ${kind}`));
 }
 

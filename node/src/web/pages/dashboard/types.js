@@ -17,7 +17,14 @@
  * @property {number} slots
  * @property {number} running
  *
- * @typedef {Record<"load" | "cores" | "memory_used" | "memory_total" | "disk_free" | "disk_total" | "blobs", number>} Usage
+ * @typedef {object} Usage
+ * @property {number} load
+ * @property {number} cores
+ * @property {number} memory_used
+ * @property {number} memory_total
+ * @property {number} disk_free
+ * @property {number} disk_total
+ * @property {number} blobs
  *
  * @typedef {object} Cluster
  * @property {number} now
