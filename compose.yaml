@@ -12,6 +12,10 @@ services:
     environment:
       # The first node to start makes the key.
       MR_KEY_FILE: /key/key
+      MR_HTTP: 0.0.0.0:7461
+    ports:
+      # A free port for each node's dashboard, on the host's loopback only.
+      - 127.0.0.1::7461
     volumes:
       - key:/key
       # Each node has a data volume of its own.

@@ -17,7 +17,11 @@ install -Dt "$lab/image/built" "$built/mr-node" "$built/examples/slow_wordcount"
 printf 'FROM %s\nCOPY built /built\n' "$RUNTIME_IMAGE" >"$lab/image/Dockerfile"
 docker build --quiet --tag "$BUILD_IMAGE" "$lab/image"
 
-examples/demo.sh docker
+examples/demo.sh docker | tee "$lab/demo"
+link=$(grep -o 'http://127.0.0.1:.*' "$lab/demo")
+curl --silent --show-error --fail --noproxy '*' --output "$lab/page" "$link"
+grep -q '<title>' "$lab/page"
+[[ $(compose ps --quiet | xargs -n1 docker port | grep -cv -- '-> 127.0.0.1:') == 0 ]]
 
 # The killed node comes back, two more join, and all are healthy without being root.
 compose up --detach --scale node=5
@@ -31,4 +35,4 @@ for ((tries = 60; ; tries--)); do
 done
 [[ $(docker exec "${nodes[4]}" id -u) != 0 ]]
 docker exec "${nodes[4]}" mr-node jobs | grep -q ' done '
-echo "compose: 2 passed, 0 failed"
+echo "compose: 3 passed, 0 failed"

@@ -17,6 +17,7 @@ from pathlib import Path
 
 import network
 import targets
+import trouble
 import wide
 from clusters import RELEASE, ROOT
 from inputs import Inputs
@@ -27,7 +28,7 @@ from race import Bench
 from results import References
 from rows import HEADER, Outcome, Row
 
-GROUPS = {"targets": targets.ROWS, "wide": wide.ROWS}
+GROUPS = {"targets": targets.ROWS, "wide": wide.ROWS, "trouble": trouble.ROWS}
 #: Prints the modules among its arguments that are missing.
 MISSING = "import importlib.util as u, sys; print(*(name for name in sys.argv[1:] if not u.find_spec(name)))"
 

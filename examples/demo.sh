@@ -18,6 +18,7 @@ if [[ ${1:-} == docker ]]; then
   on() { docker exec "$1" mr-node "${@:2}"; }
   give_input() { docker exec --interactive "$1" tee "$input" <"$lab/words" >/dev/null; }
   pull_the_plug() { docker kill "$1" >/dev/null; }
+  dashboard() { echo "http://$(docker port "$1" 7461)/?token=$(docker exec "$1" cat /data/dashboard-token)"; }
 else
   [[ ${BUILT:-} ]] || cargo build --release --bins --examples
   built=${BUILT:-target/release} nodes=(0 1 2)
@@ -28,6 +29,7 @@ else
   done
   on() { "$built/mr-node" --data-dir "$lab/$1" "${@:2}"; }
   give_input() { :; }
+  dashboard() { on "$1" dashboard | grep -om1 'http://[^ ]*'; }
   pull_the_plug() { kill -9 "${processes[$1]}"; wait "${processes[$1]}" 2>/dev/null || true; }
 fi
 
@@ -47,6 +49,8 @@ status=$(on "${nodes[0]}" status)
 echo "$status"
 leader=$(sed -n 's/.*led by \(.*\)\./\1/p' <<<"$status")
 for node in "${nodes[@]}"; do [[ $node == "$leader" ]] || survivor=$node; done
+
+echo "Watch it at $(dashboard "$survivor")"
 
 # Enough lines to keep every slot busy for about six seconds.
 slots=$(awk -F'[ /]+' '$2 == "alive" { total += $5 } END { print total }' <<<"$status")

@@ -14,7 +14,7 @@ impl Job for Revenue {
     }
 
     fn map(&self, line: Line, emit: &mut Emit<Self>, _: &Task) -> Result<()> {
-        let mut fields = line.text.split(',');
+        let mut fields = line.fields(b',');
         let address = fields.next().unwrap_or_default();
         let cents = fields.nth(2).context("the line has no fourth field")?;
         emit.pair(address, cents.parse::<u64>()?);

@@ -19,6 +19,16 @@ pub struct Line<'a> {
     pub text: &'a str,
 }
 
+impl<'a> Line<'a> {
+    /// The text between each ASCII `separator`. It is what `split` gives, in a fraction of the time.
+    #[inline]
+    pub fn fields(&self, separator: u8) -> impl Iterator<Item = &'a str> + use<'a> {
+        let (text, mut start) = (self.text, 0);
+        let ends = memchr::memchr_iter(separator, text.as_bytes()).chain([text.len()]);
+        ends.map(move |end| &text[std::mem::replace(&mut start, end + 1)..end])
+    }
+}
+
 /// An order of keys, for [`Job::COMPARE`].
 type Compare<K> = fn(&K, &K) -> Ordering;
 

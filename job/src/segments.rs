@@ -34,30 +34,26 @@ pub(crate) fn table(segments: &[Segment]) -> Vec<u8> {
     table
 }
 
-/// Looks up a segment of the blob `name`. A table that does not match the name is `InvalidData`.
-pub fn find(file: &File, name: Hash, index: u32) -> io::Result<Segment> {
+/// Looks up a segment. Given the blob's `name`, a table that does not match it is `InvalidData`.
+pub fn find(file: &File, name: Option<Hash>, index: u32) -> io::Result<Segment> {
     let damaged = || io::Error::new(io::ErrorKind::InvalidData, "the table of segments is damaged");
     let size = file.metadata()?.len();
-    let read_end = |buffer: &mut [u8]| {
-        let start = size.checked_sub(buffer.len() as u64).ok_or_else(damaged)?;
-        file.read_exact_at(buffer, start)
+    let read = |from_end: usize, len: usize| {
+        let mut bytes = vec![0; len];
+        file.read_exact_at(&mut bytes, size.checked_sub(from_end as u64).ok_or_else(damaged)?).map(|()| bytes)
     };
-    let mut footer = [0; FOOTER];
-    read_end(&mut footer)?;
-    let [count @ .., version] = footer;
-    let count = u32::from_be_bytes(count);
-    if version != VERSION || count > limits::REDUCERS || index >= count {
+    let footer = read(FOOTER, FOOTER)?;
+    let count = u32::from_be_bytes(*footer.first_chunk().expect("a footer has a count"));
+    if footer[4] != VERSION || count > limits::REDUCERS || index >= count {
         return Err(damaged());
     }
-    let mut table = vec![0; count as usize * ROW + FOOTER];
-    read_end(&mut table)?;
-    if Hash::from(blake3::hash(&table)) != name {
+    let from_row = |row: u32| (count - row) as usize * ROW + FOOTER;
+    if name.is_some() && name != Some(blake3::hash(&read(from_row(0), from_row(0))?).into()) {
         return Err(damaged());
     }
-    let rows = table.as_chunks::<ROW>().0;
-    let end = |row: usize| u64::from_be_bytes(*rows[row].first_chunk().expect("a row has an offset"));
-    let index = index as usize;
-    let offset = index.checked_sub(1).map_or(0, end);
-    let hash = Hash(*rows[index].last_chunk().expect("a row has a hash"));
-    Ok(Segment { offset, len: end(index).checked_sub(offset).ok_or_else(damaged)?, hash })
+    let end = |row: &[u8]| u64::from_be_bytes(*row.first_chunk().expect("a row has an offset"));
+    let (row, offset) =
+        (read(from_row(index), ROW)?, if index == 0 { 0 } else { end(&read(from_row(index - 1), ROW)?) });
+    let hash = Hash(*row.last_chunk().expect("a row has a hash"));
+    Ok(Segment { offset, len: end(&row).checked_sub(offset).ok_or_else(damaged)?, hash })
 }

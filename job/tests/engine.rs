@@ -137,7 +137,7 @@ impl Setup {
 
 fn segment(path: &Path, product: &Product, part: u32) -> Option<Extent> {
     let name = product.blob?;
-    let found = segments::find(&File::open(path).unwrap(), name, part).unwrap();
+    let found = segments::find(&File::open(path).unwrap(), Some(name), part).unwrap();
     let bytes = &fs::read(path).unwrap()[found.offset as usize..][..found.len as usize];
     assert_eq!(found.hash, blake3::hash(bytes).into());
     Some(Extent { path: path.to_owned(), offset: found.offset, len: found.len })

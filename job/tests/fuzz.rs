@@ -69,7 +69,7 @@ proptest! {
         let table = [&rows[..], &count.to_be_bytes(), &[VERSION]].concat();
         let name = blake3::hash(&table[table.len().saturating_sub(40 * count as usize + 5)..]).into();
         let (_folder, extent) = stored(&table);
-        let found = segments::find(&File::open(extent.path).unwrap(), name, index);
+        let found = segments::find(&File::open(extent.path).unwrap(), Some(name), index);
         prop_assert!(found.is_err() || index < count);
     }
 

@@ -95,3 +95,18 @@ pub fn space(path: &Path) -> Space {
         told.map_or([u64::MAX; 2], |disk| [disk.f_bavail, disk.f_blocks].map(|n| n.saturating_mul(disk.f_frsize)));
     Space { free, total }
 }
+
+/// Frees a range of a file, and leaves the file looking untouched.
+#[cfg(target_os = "linux")]
+pub fn punch_hole(path: &Path, offset: u64, len: u64) -> io::Result<()> {
+    use rustix::fs::{FallocateFlags, fallocate};
+    let file = File::options().write(true).open(path)?;
+    let modified = file.metadata()?.modified()?;
+    fallocate(&file, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, offset, len)?;
+    file.set_modified(modified)
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn punch_hole(_: &Path, _: u64, _: u64) -> io::Result<()> {
+    Err(ErrorKind::Unsupported.into())
+}

@@ -11,6 +11,7 @@ mod impostor;
 mod javascript;
 mod lab;
 mod limits;
+mod manual;
 mod membership;
 mod reading;
 mod shell;

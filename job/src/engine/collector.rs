@@ -59,7 +59,8 @@ impl<'a> Collector<'a> {
         let uses_table = rules.fold.is_some() || rules.shape.combine == Combine::Dedup;
         let (table_memory, expected) =
             if uses_table { (rules.memory / 2, buffers.keys.min(input_size as usize / 32)) } else { (0, 0) };
-        let memory = rules.memory - table_memory;
+        // Sorting by the job's own order takes up to twice the entries again.
+        let memory = (rules.memory - table_memory) / if rules.shape.compares { 3 } else { 1 };
         let sorter = Sorter::new(memory, buffers.sorter.take())?;
         let (spills, spilled, fault) = (Spills::new(rules), Vec::new(), Fault::default());
         Ok(Self {
@@ -152,7 +153,8 @@ impl<'a> Collector<'a> {
 
     #[inline(never)]
     fn settle(&mut self) {
-        if self.shuffle.fault.catch(self.table.make_room().map_err(Into::into)) != Some(true) {
+        if self.table.is_futile() || self.shuffle.fault.catch(self.table.make_room().map_err(Into::into)) != Some(true)
+        {
             self.drain();
             self.table.clear();
         }

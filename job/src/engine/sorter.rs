@@ -21,6 +21,7 @@ const WIDTH: usize = 9;
 const LARGEST: usize = 1 << 30;
 /// How many records ahead of a read to prefetch.
 const AHEAD: usize = 16;
+const FEW: usize = 8;
 
 pub(super) struct Sorter {
     region: MmapMut,
@@ -76,13 +77,9 @@ impl Sorter {
     pub fn sort(&mut self, rules: &Rules) -> Sorted<'_> {
         let (records, entries) = self.region.split_at_mut(self.back);
         let entries: &mut [u128] = cast_slice_mut(entries);
+        sort_bytewise(records, entries);
         if rules.shape.compares {
-            entries.sort_unstable_by(|&a, &b| {
-                let keys = || rules.compare(key(records, a), key(records, b));
-                part(a).cmp(&part(b)).then_with(keys).then(offset(a).cmp(&offset(b)))
-            });
-        } else {
-            sort_bytewise(records, entries);
+            reorder(records, entries, rules);
         }
         let (records, entries) = self.region.split_at(self.back);
         Sorted { records, entries: cast_slice(entries), partial: &[] }
@@ -123,6 +120,11 @@ fn sort_bytewise(records: &[u8], entries: &mut [u128]) {
             unfinished.push((end..range.end, depth));
         }
         let depth = depth + WIDTH;
+        // A few long keys are compared whole sooner than they are gone through step by step.
+        if end - start <= FEW {
+            entries[start..end].sort_unstable_by_key(|&entry| (&key(records, entry)[depth..], offset(entry)));
+            continue;
+        }
         for entry in &mut entries[start..end] {
             let prefix = record::prefix(&key(records, *entry)[depth..], records, WIDTH);
             *entry = u128::from(part(*entry)) << 112 | prefix << 32 | offset(*entry) as u128;
@@ -130,6 +132,18 @@ fn sort_bytewise(records: &[u8], entries: &mut [u128]) {
         entries[start..end].sort_unstable();
         unfinished.push((start..end, depth));
     }
+}
+
+/// Puts entries that are in byte order into the job's own. Its `compare` is slow, so each key is sorted once
+/// however many records it has, by a sort that makes use of any likeness between the two orders.
+fn reorder(records: &[u8], entries: &mut [u128], rules: &Rules) {
+    let is_same = |&a: &u128, &b: &u128| part(a) == part(b) && key(records, a) == key(records, b);
+    let mut groups: Vec<_> = entries.chunk_by(is_same).collect();
+    groups.sort_by(|a, b| {
+        part(a[0]).cmp(&part(b[0])).then_with(|| rules.compare(key(records, a[0]), key(records, b[0])))
+    });
+    let reordered = groups.concat();
+    entries.copy_from_slice(&reordered);
 }
 
 /// Records in order, which read as the bytes of a segment.

@@ -21,6 +21,8 @@ const FEWEST_SLOTS: usize = 4 * BATCH;
 /// Past this, keys are so many that combining them gains little.
 const MOST_SLOTS: usize = 1 << 24;
 
+/// Keys after which it shows whether they repeat. Up to a million that are equally common do.
+const TRIAL: usize = (1 << 17) - 2 * BATCH;
 /// The last byte of a key that lies elsewhere.
 const LONG: u64 = 0xFF << 56;
 
@@ -54,6 +56,8 @@ pub(super) struct Table {
     /// The number of slots, less one.
     mask: usize,
     len: usize,
+    /// Pairs settled since it was last empty.
+    pairs: usize,
     long_keys: Vec<u8>,
     /// Bytes that the slots and long keys may take.
     memory: usize,
@@ -77,6 +81,7 @@ impl Table {
             slots: allocate(count * size_of::<Slot>())?,
             mask: count - 1,
             len: 0,
+            pairs: 0,
             long_keys: Vec::new(),
             memory: memory.min(u32::MAX as usize / 2),
             seeds: [0, 1].map(|n| RandomState::new().hash_one(n)),
@@ -126,6 +131,12 @@ impl Table {
         let place = LONG | (key.len() as u64) << 32 | self.staged_long_keys.len() as u64;
         self.staged_long_keys.extend_from_slice(key);
         Slot { key: [xxh3_64_with_seed(key, self.seeds[0]), place], word }
+    }
+
+    /// Whether keys so seldom repeat that it had better be emptied than outgrow the processor's cache.
+    #[inline]
+    pub fn is_futile(&self) -> bool {
+        self.len > TRIAL && self.len > self.pairs / 16 * 15
     }
 
     /// Grows if the batch needs it. Returns `false` if memory forbids, and the table must be emptied.
@@ -190,7 +201,7 @@ impl Table {
                 at = at.wrapping_add(1);
             }
         }
-        self.staged_len = 0;
+        self.pairs += std::mem::take(&mut self.staged_len);
         self.staged_long_keys.clear();
     }
 
@@ -204,7 +215,7 @@ impl Table {
     pub fn clear(&mut self) {
         self.slots.fill(0);
         self.long_keys.clear();
-        self.len = 0;
+        (self.len, self.pairs) = (0, 0);
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! The planner works out a file's [`Form`] once. Runners only follow it.
 
+mod ahead;
 mod rows;
 mod transcode;
 
@@ -20,6 +21,8 @@ use crate::protocol::Lines;
 
 /// KiB that an xz file may ask for, which is above what any of its presets does.
 const XZ_MEMORY: u32 = 128 << 10;
+/// Compressed bytes from which one file is likely to keep a core busy while others are idle.
+const LARGE: u64 = 16 << 20;
 
 /// How to read some bytes. The default is plain UTF-8 lines.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -103,6 +106,9 @@ pub fn open(lines: &Lines) -> Result<Box<dyn Read + Send>> {
                 Box::new(lzma_rust2::XzReader::new_mem_limit(BufReader::new(stored), true, XZ_MEMORY))
             }
         };
+        if form.compression.is_some() && extent.len >= LARGE {
+            text = Box::new(ahead::Ahead::new(text));
+        }
         if let Some(name) = &form.encoding {
             let encoding = Encoding::for_label(name.as_bytes()).context("its encoding is unknown")?;
             text = Box::new(transcode::Transcoder::new(text, encoding));

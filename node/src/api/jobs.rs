@@ -1,5 +1,7 @@
 //! Handlers for requests about jobs that exist.
 
+use std::collections::HashSet;
+use std::convert::Infallible;
 use std::fs::File;
 use std::io;
 use std::time::{Duration, Instant};
@@ -76,6 +78,30 @@ impl Server {
     }
 
     pub(super) async fn watch(&self, stream: &mut Stream, id: JobId, until_parts: bool) -> io::Result<()> {
+        tokio::select! {
+            outcome = self.report(stream, id, until_parts) => outcome,
+            never = self.prefetch(id), if until_parts && self.member.is_some() => match never {},
+        }
+    }
+
+    /// Brings the parts of a `run` here as they are made, so that little is left to fetch at the end.
+    async fn prefetch(&self, id: JobId) -> Infallible {
+        let (mut tried, pin) = (HashSet::new(), Role::Result.pin(id));
+        loop {
+            sleep(PROGRESS).await;
+            let fresh = |state: &State, job: &Job| {
+                let parts = job.copies.keys().filter(|(role, blob)| *role == Role::Result && tried.insert(*blob));
+                parts
+                    .map(|&(role, blob)| (blob, Vec::from_iter(state.living_holders(job, role, blob))))
+                    .collect::<Vec<_>>()
+            };
+            for (blob, holders) in self.with_job(id, fresh).unwrap_or_default() {
+                let _fetched_again_at_the_end = self.site.blobs.fetch(blob, &holders, &pin).await;
+            }
+        }
+    }
+
+    async fn report(&self, stream: &mut Stream, id: JobId, until_parts: bool) -> io::Result<()> {
         let has_parts = |state: &State, job: &Job| {
             let in_reach = || state.short_of(id, Role::Result).next().is_none();
             job.stage == Stage::Done || until_parts && job.stage == Stage::Unfinished && job.is_computed() && in_reach()

@@ -74,7 +74,7 @@ impl Blobs {
 
     /// Sees to it that a sound copy of a blob is here, under `pin`.
     pub async fn fetch(&self, blob: Hash, holders: &[NodeId], pin: &Pin) -> Result<(), Unfetched> {
-        if self.store.loans.get(blob, pin).is_some() {
+        if self.store.is_at_hand(blob, pin) {
             return Ok(());
         }
         let turn = self.turn(blob);

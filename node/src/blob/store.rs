@@ -7,10 +7,11 @@ use std::collections::{HashMap, HashSet};
 use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::atomic::{AtomicIsize, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
-use mr_job::protocol::Hash;
+use mr_job::protocol::{Extent, Hash};
 use mr_job::segments::{self, Segment};
 use tempfile::TempPath;
 use tokio::sync::Notify;
@@ -31,6 +32,8 @@ pub struct Store {
     cache: u64,
     index: Mutex<Index>,
     missed: Notify,
+    /// How many more slow discards than quick ones it takes to give them up.
+    patience: AtomicIsize,
     pub loans: Loans,
 }
 
@@ -39,6 +42,8 @@ struct Index {
     blobs: HashMap<Hash, Entry>,
     /// A pin outlives a damaged copy, so that it holds for the copy that takes its place.
     pins: HashMap<Pin, HashSet<Hash>>,
+    /// Where segments began that are no longer there. To ask for one is to find its blob damaged.
+    discarded: HashMap<PathBuf, HashSet<u64>>,
 }
 
 struct Entry {
@@ -62,6 +67,7 @@ impl Store {
             cache,
             index: Mutex::default(),
             missed: Notify::new(),
+            patience: 4.into(),
             loans: Loans::default(),
         };
         if store.folder.join("tmp").exists() {
@@ -108,11 +114,21 @@ impl Store {
             disk::flush(&draft)?;
         }
         let mut index = self.index.lock().unwrap();
-        draft.persist(self.path(hash))?;
+        let path = self.path(hash);
+        draft.persist(&path)?;
+        index.discarded.remove(&path);
 
         let checked = Some((Instant::now(), file.modified()?));
         index.blobs.insert(hash, Entry { len: file.len(), used: SystemTime::now(), checked });
         self.pin(&mut index, hash, pin)
+    }
+
+    /// Whether `claim` would have nothing to do. It hardly waits on the disk.
+    pub fn is_at_hand(&self, hash: Hash, pin: &Pin) -> bool {
+        let Ok(file) = fs::metadata(self.path(hash)) else { return self.loans.get(hash, pin).is_some() };
+        let index = self.index.lock().unwrap();
+        index.pins.get(pin).is_some_and(|pinned| pinned.contains(&hash))
+            && index.blobs.get(&hash).is_some_and(|entry| entry.is_trusted(&file))
     }
 
     /// Pins a whole blob and returns `true`, if a sound copy is here.
@@ -166,12 +182,40 @@ impl Store {
     /// Finds a segment of a map's output, if a sound copy is here.
     pub fn segment(&self, hash: Hash, part: u32, doubt: bool) -> io::Result<Option<Segment>> {
         self.checked(hash, |file, trusted| {
-            let segment = segments::find(&file, hash, part)?;
+            let segment = segments::find(&file, (doubt || !trusted).then_some(hash), part)?;
+            let is_gone = |index: &Index| {
+                index.discarded.get(&self.path(hash)).is_some_and(|gone| gone.contains(&segment.offset))
+            };
+            if segment.len > 0 && is_gone(&self.index.lock().unwrap()) {
+                return Err(ErrorKind::InvalidData.into());
+            }
             if doubt || !trusted {
                 check(&file, segment.offset, segment.len, segment.hash)?;
             }
             Ok(segment)
         })
+    }
+
+    /// Gives back the room of segments that nobody will read again, so that a result takes their place on disk and
+    /// in the page cache. It stops for good on a file system that is slow at it, as those are that flush first.
+    pub async fn discard(self: &Arc<Self>, segments: &[Extent]) {
+        let large: Vec<_> = segments.iter().filter(|segment| segment.len >= 1 << 20).cloned().collect();
+        for segment in &large {
+            self.index.lock().unwrap().discarded.entry(segment.path.clone()).or_default().insert(segment.offset);
+        }
+        let store = self.clone();
+        disk::blocking(move || store.punch(&large)).await;
+    }
+
+    fn punch(&self, segments: &[Extent]) {
+        for Extent { path, offset, len } in segments {
+            if self.patience.load(Ordering::Relaxed) < 0 {
+                return;
+            }
+            let (start, quick) = (Instant::now(), Duration::from_nanos(*len / 2));
+            let is_quick = disk::punch_hole(path, *offset, *len).is_ok() && start.elapsed() < quick;
+            self.patience.fetch_add(if is_quick { 1 } else { -1 }, Ordering::Relaxed);
+        }
     }
 
     /// Opens a blob for `inspect`, and drops the copy if it proves missing or damaged.

@@ -93,8 +93,7 @@ impl Plan {
             delimiter: args.delimiter,
         };
         let (mut files, mut witnesses) = (Vec::new(), Vec::new());
-        for found in found {
-            let (file, witness) = input::examine(found, options)?;
+        for (file, witness) in input::examine_all(found, options)? {
             let file = if lines_each.is_some() && !input::can_be_cut(&file) { spool.expand(file)? } else { file };
             files.extend((file.extent.len > 0 || code.whole_files || args.binary || options.whole).then_some(file));
             witnesses.push(witness);

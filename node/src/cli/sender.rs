@@ -15,7 +15,7 @@ use crate::task::{JobId, Spec};
 /// Batches that are read ahead of the one being sent.
 const AHEAD: usize = 2;
 /// Bytes per file from which a chunk is read where it lies. Smaller files are quicker to copy than to open twice.
-const LEND: u64 = 1 << 20;
+const LEND: u64 = 64 << 10;
 
 pub struct Sender {
     pub id: JobId,

@@ -63,6 +63,16 @@ pub fn examine(Found { path, name, is_result }: Found, options: Options) -> Resu
     Ok((lines, witness))
 }
 
+/// Examines files on all cores, since no task starts until that is done.
+pub fn examine_all(found: Vec<Found>, options: Options) -> Result<Vec<(Lines, Witness)>> {
+    let share = found.len().div_ceil(std::thread::available_parallelism().map_or(1, usize::from)).max(256);
+    let examine_each = |files: &[Found]| files.iter().map(|file| examine(file.clone(), options)).collect::<Vec<_>>();
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = found.chunks(share).map(|files| scope.spawn(|| examine_each(files))).collect();
+        threads.into_iter().flat_map(|thread| thread.join().expect("examining does not panic")).collect()
+    })
+}
+
 /// Whether reading can start after any line end in the stored bytes.
 pub fn can_be_cut(Lines { form, .. }: &Lines) -> bool {
     let keeps_line_ends =

@@ -8,6 +8,7 @@ use glob::{MatchOptions, Pattern};
 use walkdir::{DirEntry, WalkDir};
 
 /// A file, and what the job calls it.
+#[derive(Clone)]
 pub struct Found {
     pub path: PathBuf,
     pub name: String,

@@ -20,14 +20,14 @@ use mr_job::reading::Form;
 use serde::{Deserialize, Serialize};
 
 pub use chunk::Chunk;
-pub use examine::{Options, can_be_cut, examine};
+pub use examine::{Options, can_be_cut, examine, examine_all};
 pub use files::{Found, find};
 pub use sample::sample;
 pub use splitter::Splitter;
 pub use witness::Witness;
 
 /// Bytes of input in one batch, below which splits share a chunk.
-const BATCH: u64 = 256 << 10;
+const BATCH: u64 = 1 << 20;
 /// Pieces in one batch, unless one split has more. It keeps an entry of the log small.
 const BATCH_PIECES: usize = 2_000;
 

@@ -1,6 +1,7 @@
 //! Raft's messages, and openraft's adapter for sending them over libp2p streams.
 
 use std::io;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
@@ -18,7 +19,7 @@ use tokio::time::timeout;
 use super::types::{RaftId, Snapshot, SnapshotMeta, Types, Vote, size};
 use super::{ClusterId, Seat};
 use crate::p2p::{Net, NodeId, Service};
-use crate::wire;
+use crate::wire::{self, Stream};
 
 /// Bytes from which a message takes the bulk lane, where it cannot hold up heartbeats.
 const BULKY: usize = 64 << 10;
@@ -73,7 +74,7 @@ pub(super) struct Network {
 
 impl Network {
     pub fn peer(&self, id: RaftId, node: NodeId) -> Peer {
-        Peer { net: self.net.clone(), node, seat: Seat { cluster: self.cluster, id } }
+        Peer { net: self.net.clone(), node, seat: Seat { cluster: self.cluster, id }, stream: Mutex::default() }
     }
 }
 
@@ -89,16 +90,25 @@ pub(super) struct Peer {
     net: Net,
     node: NodeId,
     seat: Seat,
+    /// The stream of the last small message, if that was answered. Opening one costs more than a heartbeat does.
+    stream: Mutex<Option<Stream>>,
 }
 
 impl Peer {
     /// openraft never cancels a call, and the deadlines that it suggests are too short for entries.
-    pub async fn call<T: DeserializeOwned>(&self, message: Message) -> Result<T, Unreachable<Types>> {
+    pub async fn call<T: DeserializeOwned>(&mut self, message: Message) -> Result<T, Unreachable<Types>> {
         let size = message.size();
         let call = async {
-            let service = if size < BULKY { Service::Raft } else { Service::RaftBulk };
-            let mut stream = self.net.open(self.node, service).await?;
-            wire::call(&mut stream, &Envelope { to: self.seat, message }).await
+            let (service, kept) = if size < BULKY {
+                (Service::Raft, self.stream.get_mut().unwrap())
+            } else {
+                (Service::RaftBulk, &mut None)
+            };
+            let mut stream = match kept.take() {
+                Some(stream) => stream,
+                None => self.net.open(self.node, service).await?,
+            };
+            wire::call(&mut stream, &Envelope { to: self.seat, message }).await.inspect(|_| *kept = Some(stream))
         };
         let answer = timeout(PATIENCE + Duration::from_secs((size / SLOWEST) as u64), call).await;
         answer.map_err(io::Error::from).flatten().map_err(|error| Unreachable::new(&error))

@@ -131,11 +131,13 @@ impl<M: Machine> Replica<M> {
         }
     }
 
-    /// Answers one message. One that is for another seat gets no answer.
+    /// Answers messages until the stream ends. One that is for another seat ends it.
     pub async fn serve(self: Arc<Self>, mut stream: Stream) -> Result<()> {
-        let Envelope { to, message } = wire::receive(&mut stream).await?;
-        let instance = self.instance().filter(|instance| instance.seat == to).context("it is for another seat")?;
-        instance.handle(message, &mut stream).await
+        while let Ok(Envelope { to, message }) = wire::receive(&mut stream).await {
+            let instance = self.instance().filter(|instance| instance.seat == to).context("it is for another seat")?;
+            instance.handle(message, &mut stream).await?;
+        }
+        Ok(())
     }
 
     async fn try_ask(&self, ask: Ask) -> bool {

@@ -161,6 +161,10 @@ async fn execute(
         });
         stored.await.context("cannot store the task's output")?;
     }
+    // Alone, a part cannot be lost, so its segments are never needed again.
+    if site.net.is_none() && !gathered.segments.is_empty() {
+        store.discard(&gathered.segments).await;
+    }
     Ok(product)
 }
 

@@ -11,6 +11,7 @@ use crate::raft::Time;
 
 /// How often the scheduler looks at the clock, and this node at whether it leads.
 const TICK: Duration = Duration::from_millis(50);
+const IDLE_TICK: Duration = Duration::from_millis(250);
 
 pub(super) async fn run(site: &Site) -> Infallible {
     loop {
@@ -19,7 +20,7 @@ pub(super) async fn run(site: &Site) -> Infallible {
         }
         let deposed = async {
             while site.log.is_leading() {
-                sleep(TICK).await;
+                sleep(IDLE_TICK).await;
             }
         };
         tokio::select! {
@@ -38,6 +39,7 @@ async fn lead(site: &Site) {
     while site.log.is_leading() {
         let commands = scheduler.plan(&changes.borrow_and_update(), Time::now(), &is_connected);
         site.log.propose(commands).await;
-        let _ = timeout(TICK, changes.changed()).await;
+        let is_idle = changes.borrow().active.is_empty();
+        let _ = timeout(if is_idle { IDLE_TICK } else { TICK }, changes.changed()).await;
     }
 }

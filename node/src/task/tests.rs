@@ -400,7 +400,7 @@ fn no_damage_to_a_command_makes_the_state_or_the_scheduler_panic() {
 
 #[test]
 fn input_moves_only_when_that_is_quicker_than_waiting_for_the_node_that_has_it() {
-    for (micros, expected) in [(100_000, "a: map-1"), (SLOW, "a: map-1, b: map-2")] {
+    for (micros, expected) in [(100_000, "a: map-1"), (2 * SLOW, "a: map-1, b: map-2")] {
         let mut world = World::default();
         "ab".chars().for_each(|name| world.enter(name));
         let (spec, via) = (Spec { reducers: 1, ..Spec::default() }.into(), world.state.nodes[&node('a')].info.process);

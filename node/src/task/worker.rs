@@ -1,11 +1,12 @@
 //! Runs the attempts that this node's copy of the state has in its queue, and no others.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::convert::Infallible;
+use std::pin::pin;
 use std::time::Duration;
 
 use tokio::task::{AbortHandle, JoinSet};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::runner::Pool;
 use super::tab::Tab;
@@ -13,6 +14,8 @@ use super::{AttemptId, Command, Intent, NodeInfo, Nonce, Site, State, attempt};
 
 /// How long runners are kept with nothing to do. Starting one takes milliseconds.
 const IDLE: Duration = Duration::from_secs(3);
+/// How long a report waits for others to go with it.
+const LINGER: Duration = Duration::from_millis(40);
 
 pub(super) async fn run(site: &Site) -> Infallible {
     let (node, mut intents) = (site.me(), site.intent.subscribe());
@@ -41,28 +44,43 @@ pub(super) async fn work(site: &Site, tab: Option<&Tab>, session: Nonce) {
         state.nodes.get(&me).filter(|node| node.alive && node.session == session).map(|node| node.queue.clone())
     };
     // An attempt stays in `started` until its end is committed, but holds a slot only while it is in `busy`.
-    let (mut started, mut busy, mut reports) =
-        (HashMap::<AttemptId, AbortHandle>::new(), JoinSet::new(), JoinSet::new());
+    let (mut started, mut busy) = (HashMap::<AttemptId, AbortHandle>::new(), JoinSet::new());
+    let (mut waiting, mut finished, mut reports) = (VecDeque::new(), Vec::new(), JoinSet::new());
+    let mut report_by = pin!(sleep(Duration::ZERO));
+    let mut has_changed = true;
     loop {
-        let Some(queue) = queue(&changes.borrow_and_update()) else { return };
-        started.extract_if(|id, _| !queue.contains(id)).for_each(|(_, attempt)| attempt.abort());
-        for id in queue {
-            if busy.len() < slots as usize && !started.contains_key(&id) {
-                let (site, pool) = (site.clone(), pool.clone());
-                started.insert(id, busy.spawn(async move { (id, attempt::run(&site, &pool, id).await) }));
-            }
+        if std::mem::take(&mut has_changed) {
+            let Some(queue) = queue(&changes.borrow_and_update()) else { return };
+            let current: HashSet<_> = queue.iter().collect();
+            started.extract_if(|id, _| !current.contains(id)).for_each(|(_, attempt)| attempt.abort());
+            waiting = queue.into_iter().filter(|id| !started.contains_key(id)).collect();
+        }
+        while busy.len() < slots as usize
+            && let Some(id) = waiting.pop_front()
+        {
+            let (site, pool) = (site.clone(), pool.clone());
+            started.insert(id, busy.spawn(async move { (id, attempt::run(&site, &pool, id).await) }));
+        }
+        // Quick tasks share a commit, as long as enough are left to last until more have come.
+        if !finished.is_empty() && (finished.len() >= waiting.len() || report_by.is_elapsed()) {
+            let (site, commands) = (site.clone(), std::mem::take(&mut finished));
+            reports.spawn(async move { site.log.propose(commands).await });
         }
         tokio::select! {
-            _ = changes.changed() => {}
+            biased;
+            _ = changes.changed() => has_changed = true,
             Some(ended) = busy.join_next() => match ended {
                 Ok((attempt, (outcome, log))) => {
-                    let (site, finish) = (site.clone(), Command::Finish { attempt, session, outcome, log });
-                    reports.spawn(async move { site.log.propose(vec![finish]).await });
+                    if finished.is_empty() {
+                        report_by.as_mut().reset(Instant::now() + LINGER);
+                    }
+                    finished.push(Command::Finish { attempt, session, outcome, log });
                 }
                 Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
                 Err(_aborted) => {}
             },
             Some(_) = reports.join_next() => {}
+            () = &mut report_by, if !finished.is_empty() => {}
             () = sleep(IDLE), if pool.has_idle() => pool.dismiss_idle(),
         }
     }

@@ -59,15 +59,25 @@ fn classify(window: &[u8; 64]) -> (u64, u64) {
     (letters | wide, wide)
 }
 
+/// The letters of common scripts that are in NFC in any order, and so need no look-up.
+#[inline]
+fn is_common_letter(c: char) -> bool {
+    matches!(c, '\u{4E00}'..='\u{9FFF}' | 'a'..='z' | 'A'..='Z' | 'À'..='Ö' | 'Ø'..='ö' | 'ø'..='ʯ' | 'α'..='ω' | 'Ѐ'..='ҁ' | 'ぁ'..='ゖ' | 'ァ'..='ヺ' | '가'..='힣')
+}
+
 #[inline(never)]
 fn take_apart(mut run: &str, visit: &mut impl FnMut(&str)) {
-    let is = |group: GeneralCategoryGroup| move |c| group.contains(CodePointMapData::<GeneralCategory>::new().get(c));
-    let (begins, continues) =
-        (GeneralCategoryGroup::Letter, GeneralCategoryGroup::Letter.union(GeneralCategoryGroup::Mark));
-    while let Some(start) = run.find(is(begins)) {
+    let is = |group: GeneralCategoryGroup, c| group.contains(CodePointMapData::<GeneralCategory>::new().get(c));
+    let continues = GeneralCategoryGroup::Letter.union(GeneralCategoryGroup::Mark);
+    while let Some(start) = run.find(|c| is_common_letter(c) || is(GeneralCategoryGroup::Letter, c)) {
         let word = &run[start..];
-        let end = word.find(|c| !is(continues)(c)).unwrap_or(word.len());
-        visit(&ComposingNormalizerBorrowed::new_nfc().normalize(&word[..end]));
+        let common = word.find(|c| !is_common_letter(c)).unwrap_or(word.len());
+        let end = word[common..].find(|c| !is(continues, c)).map_or(word.len(), |rest| common + rest);
+        if end == common {
+            visit(&word[..end])
+        } else {
+            visit(&ComposingNormalizerBorrowed::new_nfc().normalize(&word[..end]))
+        }
         run = &word[end..];
     }
 }
@@ -89,6 +99,16 @@ mod tests {
     #[test]
     fn marks_belong_to_their_word_and_spellings_meet() {
         assert_eq!(words("हिन्दी, é e\u{301} \u{301}a x1y—z"), ["हिन्दी", "é", "é", "a", "x", "y", "z"]);
+    }
+
+    #[test]
+    fn common_letters_are_letters_that_normalizing_leaves_alone() {
+        let common: String = ('\0'..=char::MAX).filter(|&c| is_common_letter(c)).collect();
+        assert!(Regex::new(r"\A\p{L}+\z").unwrap().is_match(&common));
+        for before in ["a", "α", "か", "\u{1100}", "가"] {
+            let text: String = common.chars().flat_map(|c| before.chars().chain([c])).collect();
+            assert!(ComposingNormalizerBorrowed::new_nfc().is_normalized(&text));
+        }
     }
 
     proptest! {

@@ -8,8 +8,9 @@ use super::offer::Offer;
 use crate::raft::Time;
 use crate::task::{Job, JobId, Phase, Role, State, TaskId};
 
-/// Bytes that a LAN moves in a microsecond.
-const LAN: u64 = 100;
+/// Bytes that moving is worth in a microsecond. A gigabit link carries three times that, but encrypting takes
+/// processor time at both ends, and the output has to come back.
+const LAN: u64 = 40;
 /// Microseconds that any task is taken to need, so that a little input goes anywhere at once.
 const SHORTEST: u64 = 2_000;
 
@@ -28,7 +29,8 @@ pub(super) fn haul(job: &Job, task: TaskId, offer: &Offer) -> u64 {
         Some(split) => split.size(),
         None => {
             let elsewhere = job.shuffle.iter().filter(|(node, _)| **node != offer.host);
-            elsewhere.fold(0, |sum: u64, (_, &bytes)| sum.saturating_add(bytes)) / u64::from(job.spec.reducers.max(1))
+            let shares = elsewhere.map(|(_, &bytes)| bytes / u64::from(job.spec.reducers.max(1)));
+            shares.fold(0, u64::saturating_add)
         }
     };
     bytes / LAN

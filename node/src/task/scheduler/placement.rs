@@ -11,9 +11,11 @@ use crate::raft::Time;
 use crate::task::{AttemptId, Command, Job, JobId, Phase, Role, State, TaskId};
 
 /// Microseconds of work that each slot has queued, which hides the time that a commit takes.
-const LEAD: u64 = 15_000;
+const LEAD: u64 = 19_000;
+/// Microseconds under which a task is short enough for another job to wait for two.
+const SHORT: u64 = 2_000_000;
 /// The most attempts that a slot is given at once.
-const DEEPEST: u64 = 64;
+const DEEPEST: u64 = 128;
 /// How many of a job's next tasks are searched for one whose input is on a given node.
 const WINDOW: usize = 64;
 
@@ -78,21 +80,27 @@ impl<'a> Demand<'a> {
         self.job.tasks[&task].attempts.is_empty()
     }
 
+    fn pending(&self) -> u64 {
+        let tally = self.job.tally(self.job.phase());
+        u64::from(tally.total - tally.done).saturating_sub(self.running as u64)
+    }
+
     /// About how long its last pending task would wait, if only these offers took any, in microseconds.
     fn wait(&self, nearest: impl Iterator<Item = u32>) -> u64 {
-        let tally = self.job.tally(self.job.phase());
-        let pending = u64::from(tally.total - tally.done).saturating_sub(self.running as u64);
         // With nothing running here, the slots are held by other jobs for who knows how long.
         if self.running == 0 {
             u64::MAX
         } else {
-            pending.div_ceil(nearest.map(u64::from).sum::<u64>().max(1)).saturating_mul(self.pace)
+            self.pending().div_ceil(nearest.map(u64::from).sum::<u64>().max(1)).saturating_mul(self.pace)
         }
     }
 
     fn place(&mut self, offers: &mut [Offer], deepest: u64, at_home: bool, hauling: &mut Hauling, now: Time) -> Placed {
         let job = self.job;
-        let depth = job.tally(job.phase()).pace.map_or(1, |pace| 1 + LEAD / pace.max(1)).min(deepest);
+        // While many tasks are left, a short one is followed at once by the next.
+        let is_early = || self.pending() > 4 * offers.iter().map(|offer| u64::from(offer.node.info.slots)).sum::<u64>();
+        let ahead = |pace: u64| (LEAD / pace.max(1)).max((pace < SHORT && is_early()).into());
+        let depth = (1 + job.tally(job.phase()).pace.map_or(0, ahead)).min(deepest);
         let is_home = |offer: &Offer| job.origin == Some(offer.node.info.process);
         self.window.extend(self.later.by_ref().take(WINDOW - self.window.len()));
         let mut outcome = Placed::Nothing;

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use mr_job::limits::RECORD;
 use rquickjs::object::Property;
-use rquickjs::{Array, Coerced, Ctx, Function, IntoJs, Object, Type, Value};
+use rquickjs::{Array, Atom, Coerced, Ctx, Function, IntoJs, Object, Type, Value};
 
 use super::data::{Data, as_text};
 
@@ -132,7 +132,35 @@ pub(super) fn record<'js, 'a>(
 ) -> rquickjs::Result<Value<'js>> {
     let object = Object::new(ctx.clone())?;
     for (name, value) in fields {
-        object.prop(name, Property::from(value?).writable().enumerable().configurable())?;
+        object.prop(name, field_of(value?))?;
     }
     Ok(object.into_value())
+}
+
+/// A CSV file's column names, looked up once for all its rows.
+pub(super) struct Columns<'js>(Vec<(Atom<'js>, bool)>);
+
+impl<'js> Columns<'js> {
+    pub fn new(ctx: &Ctx<'js>, names: &[String]) -> Result<Self> {
+        let plain = Object::new(ctx.clone())?;
+        let column = |name: &String| Ok((Atom::from_str(ctx.clone(), name)?, plain.contains_key(name)?));
+        names.iter().map(column).collect::<Result<_>>().map(Self)
+    }
+
+    pub fn row(&self, ctx: &Ctx<'js>, fields: &[&str]) -> Result<Object<'js>> {
+        let row = Object::new(ctx.clone())?;
+        for ((name, is_inherited), &field) in self.0.iter().zip(fields) {
+            // Assigning is much faster, but to a name such as `__proto__` it would do something else.
+            if *is_inherited {
+                row.prop(name.clone(), field_of(field.into_js(ctx)?))
+            } else {
+                row.set(name.clone(), field)
+            }?;
+        }
+        Ok(row)
+    }
+}
+
+fn field_of(value: Value<'_>) -> Property<Value<'_>> {
+    Property::from(value).writable().enumerable().configurable()
 }

@@ -37,6 +37,14 @@ pub(super) fn as_text(bytes: &[u8]) -> Option<&str> {
     str::from_utf8(bytes).ok()
 }
 
+/// Its last byte tells it from a BigInt.
+#[inline]
+pub(super) fn encode_number(number: f64) -> [u8; 10] {
+    let mut bytes = [NUMBER, 0, 0, 0, 0, 0, 0, 0, 0, 0];
+    bytes[1..9].copy_from_slice(&Number::float_word(number).to_be_bytes());
+    bytes
+}
+
 impl Data {
     pub fn is_key(&self) -> bool {
         match self {
@@ -53,20 +61,16 @@ impl Data {
     }
 
     fn encode_within(&self, out: &mut Vec<u8>) {
-        let number = |number: f64, kind: u8, out: &mut Vec<u8>| {
-            out.push(NUMBER);
-            out.extend(Number::float_word(number).to_be_bytes());
-            out.push(kind);
-        };
         match self {
             Self::Nothing => out.push(NOTHING),
             Self::Null => out.push(NULL),
             Self::Bool(bool) => out.push(if *bool { TRUE } else { FALSE }),
-            Self::Number(float) => number(*float, 0, out),
+            Self::Number(float) => out.extend(encode_number(*float)),
             // It sorts among numbers by its nearest float, and then by its length and digits.
             Self::BigInt(decimal) => {
                 let (digits, flip) = decimal.strip_prefix('-').map_or((decimal.as_str(), 0), |digits| (digits, 0xFF));
-                number(decimal.parse().unwrap_or_default(), 1, out);
+                out.extend(&encode_number(decimal.parse().unwrap_or_default())[..9]);
+                out.push(1);
                 out.extend(
                     (digits.len() as u32).to_be_bytes().into_iter().chain(digits.bytes()).map(|byte| byte ^ flip),
                 );
@@ -88,7 +92,13 @@ impl Data {
         }
     }
 
+    #[inline]
     pub fn decode(mut bytes: &[u8]) -> Result<Self> {
+        if let [NUMBER, word @ .., 0] = bytes
+            && let Ok(word) = word.try_into()
+        {
+            return Ok(Self::Number(Number::float(u64::from_be_bytes(word))));
+        }
         as_text(bytes).map_or_else(|| Self::decode_within(&mut bytes), |text| Ok(Self::Text(text.to_owned())))
     }
 

@@ -8,7 +8,7 @@
 
 const HOOKS = ["map", "reduce", "combine", "partition", "compare", "read", "format"];
 
-const FOLDS = new Map([
+export const FOLDS = new Map([
   ["sum", (a, b) => a + b],
   ["min", (a, b) => (b < a ? b : a)],
   ["max", (a, b) => (b > a ? b : a)],

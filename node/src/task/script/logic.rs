@@ -10,8 +10,8 @@ use mr_job::{Block, Combine, Row, Task};
 use rquickjs::convert::List;
 use rquickjs::{Array, Ctx, Function, IntoJs, Module, Object, Value};
 
-use super::convert::{self, Side, describe};
-use super::data::Data;
+use super::convert::{self, Columns, Side, describe};
+use super::data::{self, Data};
 use super::host::{self, SINK, SOURCE, Sink, Source};
 
 /// The harness's name in a stack.
@@ -227,7 +227,12 @@ impl Sink for MapSink<'_, '_, '_> {
 
     fn tally(&mut self, key: &[u8], number: f64) -> bool {
         let Target::Pairs(collector) = self.target else { return false };
-        self.script.shape.combine.folds().then(|| collector.fold(key, key, Number::float_word(number))).is_some()
+        if self.script.shape.combine.folds() {
+            collector.fold(key, key, Number::float_word(number));
+        } else {
+            collector.push(key, &data::encode_number(number));
+        }
+        true
     }
 }
 
@@ -249,13 +254,13 @@ impl<'js> Logic for Script<'js> {
                 })
             });
         }
-        let mut last_file = String::new();
+        let (mut last_file, mut columns) = (String::new(), None);
         input.for_each(target, task, |unit, target| {
             let (Unit::Block(Block { file, .. }) | Unit::Row(Row { file, .. }) | Unit::File(file, _)) = &unit;
             let sink = &mut MapSink { script: self, target, bytes: &mut bytes };
             if last_file != *file {
                 self.task.set("file", *file)?;
-                last_file = (*file).to_owned();
+                (last_file, columns) = ((*file).to_owned(), None);
             }
             match unit {
                 Unit::Block(block) => block.text_lines()?.zip(block.first_line..).try_for_each(|(line, number)| {
@@ -264,12 +269,11 @@ impl<'js> Logic for Script<'js> {
                 }),
                 Unit::File(..) => anyhow::bail!("JavaScript takes no binary input"),
                 Unit::Row(row) => self.explained(|| {
-                    let fields = row
-                        .columns
-                        .iter()
-                        .zip(row.fields)
-                        .map(|(name, field)| (name.as_str(), field.into_js(&self.ctx)));
-                    self.call("map", &self.map, row.number, convert::record(&self.ctx, fields)?, sink)
+                    let columns = match &mut columns {
+                        Some(columns) => columns,
+                        none => none.insert(Columns::new(&self.ctx, row.columns)?),
+                    };
+                    self.call("map", &self.map, row.number, columns.row(&self.ctx, row.fields)?, sink)
                 }),
             }
         })

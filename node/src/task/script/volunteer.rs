@@ -165,7 +165,8 @@ impl Logic for Volunteer<'_, '_> {
                 Unit::File(..) => bail!("JavaScript takes no binary input"),
             })?;
         }
-        advance(line, true, target)
+        line.add(&json!({"last": true}))?;
+advance(line, true, target)
     }
 
     fn partition(&self, key: &[u8], reducers: u32) -> Result<Option<u32>> {

@@ -1,11 +1,14 @@
 // Calls a job's hooks on batches, with an `emit` and a task that behave as they do on a node.
 
 import { explain, makeScript, showKey } from "./errors.js";
-import { load, makeConsole, makeTask } from "./harness.js";
+import { FOLDS, load, makeConsole, makeTask } from "./harness.js";
 import { Encoder, Refusal, TOO_LARGE, TooLarge, decode, setField } from "./values.js";
 
 /** The most parts in one pair. Each takes two bytes of a frame at least. */
 const PARTS = 8 << 20;
+/** The most keys that are folded here at a time, and the length that they are under. */
+const TALLIES = 1 << 18;
+const SHORT = 100;
 
 /**
  * @typedef {object} Job
@@ -23,6 +26,7 @@ export class Hooks {
   #encoder = new Encoder(PARTS);
   #script;
   #hooks;
+  #fold;
   #task;
   #maySkip = false;
   #file = "";
@@ -35,6 +39,8 @@ export class Hooks {
   /** A node would have taken it, so the job may neither catch this nor have it skipped. */
   #isTooLarge = false;
   #records = 0;
+  /** Small whole numbers by string key, folded here since that is exact, and far less to send. */
+  #tallies = new Map();
 
   /** @param {import("./replies.js").Replies} replies */
   constructor(replies) {
@@ -62,6 +68,7 @@ export class Hooks {
     globalThis.console = makeConsole(host);
     try {
       this.#hooks = load(await import(this.#script.url));
+      this.#fold = FOLDS.get(this.#hooks.fold);
     } catch (thrown) {
       throw new Error(`${name}: ${explain(thrown, this.#script)}`);
     }
@@ -75,8 +82,10 @@ export class Hooks {
     return this.#records;
   }
 
-  #mapUnit({ file, columns, first, text, number, fields, whole }) {
-    if (file !== undefined) {
+  #mapUnit({ file, columns, first, text, number, fields, whole, last }) {
+    if (last) {
+      this.#sendTallies();
+    } else if (file !== undefined) {
       [this.#file, this.#task.file, this.#columns] = [file, file, columns];
     } else if (text !== undefined) {
       const lines = text.split("\n");
@@ -150,7 +159,22 @@ export class Hooks {
     }
     const encoder = this.#encoder;
     const folds = this.#running === "map" && this.#hooks.fold;
+    if (folds && !this.#maySkip && typeof key === "string" && key.length < SHORT && Number.isInteger(value)) {
+      if (Math.abs(value) < 2 ** 31) return this.#tally(key, value);
+    }
     this.#replies.pair(encoder.key(key), folds ? encoder.number(value) : encoder.value(value), encoder.size);
+  }
+
+  #tally(key, value) {
+    const tally = this.#tallies.get(key);
+    if (tally) return void (tally.value = this.#fold(tally.value, value));
+    if (this.#tallies.size === TALLIES) this.#sendTallies();
+    this.#tallies.set(this.#encoder.key(key), { value, size: this.#encoder.size + 26 });
+  }
+
+  #sendTallies() {
+    for (const [key, { value, size }] of this.#tallies) this.#replies.pair(key, value, size);
+    this.#tallies.clear();
   }
 
   #bounded(note) {
