@@ -2,6 +2,9 @@
 //!
 //! Each module imports only from those listed after it.
 
+// The future that a whole node runs in nests deeply.
+#![recursion_limit = "256"]
+
 pub mod cli;
 
 mod app;

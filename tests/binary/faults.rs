@@ -119,6 +119,7 @@ fn a_node_reads_its_own_users_large_files_in_place_and_a_rewritten_one_is_an_err
         let id = lab.read("a/last-job").trim().to_owned();
         lab.runner_of("map-1.1");
         // Each has the executable, and the other node a copy of the one chunk that it maps.
+        lab.runner_of("map-0.1");
         assert_eq!(["a", "b"].map(|node| lab.names(&format!("{node}/store/pins/{id}.input")).len()), [1, 2]);
         if is_rewritten {
             lab.write("words", lab.read("words").replace("all", "ALL"));

@@ -145,7 +145,7 @@ async fn speak(
     let Some(mut greeting) = greeting else {
         loop {
             wire::send(writer, &Note::Pulse).await?;
-            tokio::time::sleep(PULSE).await;
+            tokio::time::sleep(limits::SILENCE).await;
         }
     };
     greeting.mark_changed();

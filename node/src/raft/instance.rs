@@ -10,15 +10,17 @@ use anyhow::Result;
 use openraft::async_runtime::WatchReceiver;
 use openraft::raft::StreamAppendResult;
 use openraft::{ChangeMembers, Config, Instant, Raft, RaftMetrics, ReadPolicy, ServerState, SnapshotPolicy};
-use tokio::sync::watch;
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::sleep;
+use tokio_util::task::AbortOnDropHandle;
 
+use super::batcher::{self, Proposal, QUEUE};
 use super::database::Database;
 use super::machine::{Applier, Lease};
 use super::network::{Ask, Message, Network};
 use super::store::LogStore;
-use super::types::{Batch, LogId, RaftId, Types};
-use super::{Change, Machine, Member, Seat, Status, Time};
+use super::types::{LogId, RaftId, Types};
+use super::{Change, Machine, Member, Seat, Status};
 use crate::disk::blocking;
 use crate::p2p::{Net, NodeId};
 use crate::wire::{self, Stream};
@@ -52,6 +54,8 @@ pub(super) struct Instance<M: Machine> {
     database: Database,
     lease: Arc<Lease<M>>,
     applied: watch::Receiver<Option<LogId>>,
+    writes: mpsc::Sender<Proposal<u64>>,
+    _writer: AbortOnDropHandle<()>,
 }
 
 impl<M: Machine> Instance<M> {
@@ -65,7 +69,9 @@ impl<M: Machine> Instance<M> {
         let (store, applier, database) = blocking(open).await?;
         let (network, applied) = (|| Network { net: net.clone(), cluster: seat.cluster }, applier.applied());
         let raft = Raft::new(seat.id, Arc::new(config()), network(), store, applier).await?;
-        Ok(Self { seat, raft, network: network(), database, lease, applied })
+        let (writes, queue) = mpsc::channel(QUEUE);
+        let _writer = AbortOnDropHandle::new(tokio::spawn(batcher::write(raft.clone(), queue)));
+        Ok(Self { seat, raft, network: network(), database, lease, applied, writes, _writer })
     }
 
     /// Makes this node the one voter of a new cluster, unless it has a log already.
@@ -158,7 +164,9 @@ impl<M: Machine> Instance<M> {
     async fn answer(&self, ask: Ask) -> Option<u64> {
         let secure = match ask {
             Ask::Write(commands) => {
-                return Some(self.raft.client_write(Batch { at: Time::now(), commands }).await.ok()?.log_id.index);
+                let (applied, index) = oneshot::channel();
+                self.writes.send(Proposal { commands, applied }).await.ok()?;
+                return index.await.ok();
             }
             Ask::Read => false,
             Ask::Secure => true,

@@ -3,6 +3,7 @@
 //! [`Log`] is what the rest of a node works with; a machine that works alone gets one in memory.
 //! [`Replica`] is for deciding which cluster a node is in, and who votes.
 
+mod batcher;
 mod database;
 mod instance;
 mod machine;

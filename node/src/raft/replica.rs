@@ -10,6 +10,7 @@ use serde_bytes::ByteBuf;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::sleep;
 
+use super::batcher::{Proposal, QUEUE, next_batch};
 use super::database::Database;
 use super::instance::Instance;
 use super::network::{Ask, Envelope};
@@ -20,15 +21,6 @@ use crate::wire::{self, Stream};
 
 /// The pause before a question is put again, when there is no leader to answer it.
 const RETRY: Duration = Duration::from_millis(20);
-/// Bytes of commands in one entry, unless one proposal is larger.
-const ENTRY: usize = 1 << 20;
-/// Proposals that may wait for their turn.
-const QUEUE: usize = 4096;
-
-struct Proposal {
-    commands: Vec<ByteBuf>,
-    applied: oneshot::Sender<()>,
-}
 
 pub struct Replica<M: Machine> {
     net: Net,
@@ -38,7 +30,7 @@ pub struct Replica<M: Machine> {
     current: watch::Sender<Option<Arc<Instance<M>>>>,
     /// Files of earlier seats that this process may still have open, and so cannot open again.
     retired: Mutex<BTreeMap<PathBuf, Database>>,
-    proposals: mpsc::Sender<Proposal>,
+    proposals: mpsc::Sender<Proposal<()>>,
 }
 
 impl<M: Machine> Replica<M> {
@@ -160,17 +152,9 @@ impl<M: Machine> Replica<M> {
         }
     }
 
-    /// Writes one entry at a time, which carries all that was proposed while the last was on its way.
-    async fn write_proposals(self: Arc<Self>, mut queue: mpsc::Receiver<Proposal>) {
-        while let Some(first) = queue.recv().await {
-            let size = |proposal: &Proposal| proposal.commands.iter().map(|command| command.len()).sum::<usize>();
-            let (mut bytes, mut batch) = (size(&first), vec![first]);
-            while bytes < ENTRY
-                && let Ok(next) = queue.try_recv()
-            {
-                bytes += size(&next);
-                batch.push(next);
-            }
+    /// Asks the leader for one write at a time, which carries all that was proposed while the last was on its way.
+    async fn write_proposals(self: Arc<Self>, mut queue: mpsc::Receiver<Proposal<()>>) {
+        while let Some(mut batch) = next_batch(&mut queue).await {
             loop {
                 batch.retain(|proposal| !proposal.applied.is_closed());
                 let commands = batch.iter().flat_map(|proposal| proposal.commands.iter().cloned());

@@ -166,7 +166,7 @@ impl Logic for Volunteer<'_, '_> {
             })?;
         }
         line.add(&json!({"last": true}))?;
-advance(line, true, target)
+        advance(line, true, target)
     }
 
     fn partition(&self, key: &[u8], reducers: u32) -> Result<Option<u32>> {
