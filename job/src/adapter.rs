@@ -6,14 +6,23 @@ use std::marker::PhantomData;
 
 use anyhow::{Context, Result};
 
-use crate::engine::{Fault, Groups, Input, Logic, Shape, Target, Unit, Writer};
+use crate::engine::{Engine, Fault, Groups, Input, Logic, Shape, Target, Unit, Writer};
+use crate::protocol::{Order, Product};
 use crate::task::guarded;
 use crate::{Datum, Emit, Job, Line, Output, Task, Values};
 
-pub(crate) struct Typed<J>(J);
+impl Engine {
+    /// Runs one attempt of a Rust job.
+    pub fn run_job<J: Job>(&mut self, order: Order) -> Result<Product> {
+        let task = Task::new(order.setting.clone());
+        self.run(&order, &task, &guarded(|| Typed::<J>::new(&task))?)
+    }
+}
+
+struct Typed<J>(J);
 
 impl<J: Job> Typed<J> {
-    pub fn new(task: &Task) -> Result<Self> {
+    fn new(task: &Task) -> Result<Self> {
         const {
             assert!(!J::COMBINE.folds() || J::Value::NUMBER.is_some(), "Sum, Min and Max need a number as Value");
         }

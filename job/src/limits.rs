@@ -20,7 +20,7 @@ pub const REDUCERS: u32 = 10_000;
 /// Counter names in one task or job. Counters travel through the replicated log.
 pub const COUNTERS: usize = 1_000;
 
-/// Bytes in a counter's name.
+/// Bytes in a counter's name, for the same reason.
 pub const COUNTER_NAME: usize = 256;
 
 /// Bytes in all the bounds of a sorted job, which travel through the replicated log.

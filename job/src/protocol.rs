@@ -55,7 +55,7 @@ pub const BAD_RECORDS: &str = "skipped records";
 /// Which attempt is running, and what its job was given.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Setting {
-    /// The built-in job to run; empty for an executable, which holds one job.
+    /// The job's name, which chooses among the built-in ones.
     pub job: String,
     /// The JavaScript to run, if it is that kind of job.
     pub script: Option<Lines>,
@@ -147,7 +147,7 @@ pub fn frame(message: &impl Serialize) -> Vec<u8> {
 }
 
 /// Serializes a path as its bytes, which need not be UTF-8.
-pub mod path_bytes {
+mod path_bytes {
     use std::ffi::OsString;
     use std::os::unix::ffi::{OsStrExt, OsStringExt};
     use std::path::{Path, PathBuf};

@@ -97,7 +97,7 @@ proptest! {
         }
         let mut rows = Rows::open(&lines, b',').unwrap();
         while let Ok(Some(line)) = rows.next_row() {
-            prop_assert!(line <= rows.line && rows.fields().any(|field| !field.is_empty()));
+            prop_assert!(line <= rows.cursor.line && rows.fields().any(|field| !field.is_empty()));
         }
     }
 }

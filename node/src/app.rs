@@ -1,6 +1,5 @@
 //! Wires a node together and shuts it down, for a cluster or for one job on this machine alone.
 
-use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -18,7 +17,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::api::{Caller, Client, Member, Server};
 use crate::blob::{self, Blobs, Store};
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, narrate};
 use crate::folder::Folder;
 use crate::p2p::{self, Address, Identity, Incoming, Key, Medium, Net, Service, Twin};
 use crate::raft::{Log, Replica};
@@ -41,15 +40,12 @@ impl Share {
         let cores = std::thread::available_parallelism().map_or(1, usize::from) as u64;
         let slots = self.slots.unwrap_or(cores.min(fitting).max(1) as u32);
         let least = (limits::NODE_MEMORY + u64::from(slots) * limits::SLOT_MEMORY) >> 20;
-        ensure!(u64::from(slots) <= fitting, "--slots {slots} needs --memory {least}M or more");
+        ensure!(u64::from(slots) <= fitting, "--memory must be {least}M or more, for --slots {slots}");
         let name = self.name.unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into_owned());
         let platform = mr_job::label::PLATFORM.to_owned();
         let info =
             NodeInfo { name, slots, platform, exec: self.exec, leaving: false, process: Nonce::random(), host: None };
-        // Connections and merges take more files than the usual soft limit allows.
-        let most = getrlimit(Resource::Nofile).maximum;
-        let _ =
-            setrlimit(Resource::Nofile, Rlimit { current: Some(most.unwrap_or(10_240).min(65_536)), maximum: most });
+        raise_open_file_limit();
         Ok(Site {
             log,
             blobs: Blobs::new(store, net.clone()),
@@ -60,6 +56,12 @@ impl Share {
             tabs: Default::default(),
         })
     }
+}
+
+/// Connections and merges take more files than the usual soft limit allows.
+fn raise_open_file_limit() {
+    let most = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(most.unwrap_or(10_240).min(65_536)), maximum: most });
 }
 
 fn available_memory() -> u64 {
@@ -110,6 +112,7 @@ pub async fn run_node(
     let server = Server {
         site: site.clone(),
         member: Some(Member { net, cluster: cluster.clone(), key_file, left: left.clone(), links }),
+        attached: Arc::default(),
     };
     started(&site.info, &address);
 
@@ -205,31 +208,6 @@ async fn serve_peers(
     }
 }
 
-/// Tells the node's console who comes, goes and leads.
-async fn narrate(site: &Site, cluster: &Cluster) -> Infallible {
-    let (mut leader, mut living) = (None, BTreeMap::new());
-    loop {
-        sleep(Duration::from_millis(500)).await;
-        let Some(now_leading) = cluster.status().leader else {
-            if leader.take().is_some() {
-                tracing::info!("no leader is in reach");
-            }
-            continue;
-        };
-        // A console that is blocked must not hold the state's lock.
-        let names = |state: &State| state.living().map(|(id, node)| (id, node.info.name.clone())).collect();
-        let now: BTreeMap<_, _> = site.log.read(names);
-        now.iter().filter(|(id, _)| !living.contains_key(*id)).for_each(|(_, name)| tracing::info!("{name} is here"));
-        living.iter().filter(|(id, _)| !now.contains_key(*id)).for_each(|(_, name)| tracing::info!("{name} is gone"));
-        if let Some(name) = now.get(&now_leading)
-            && leader.replace(now_leading) != Some(now_leading)
-        {
-            tracing::info!("{name} leads");
-        }
-        living = now;
-    }
-}
-
 /// This machine working alone: the same scheduler, runners and API, with the log in memory.
 pub struct Alone {
     server: Server,
@@ -242,7 +220,7 @@ impl Alone {
         let store = Store::open(scratch, u64::MAX).with_context(|| format!("cannot write in {}", scratch.display()))?;
         let site = share.site(Log::in_memory(), store, None)?;
         ensure!(site.info.slots > 0, "a machine that works alone needs --slots 1 or more");
-        let server = Server { site: site.clone(), member: None };
+        let server = Server { site: site.clone(), member: None, attached: Arc::default() };
         Ok(Self { server, _work: AbortOnDropHandle::new(tokio::spawn(async move { site.work().await })) })
     }
 

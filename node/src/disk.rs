@@ -1,4 +1,5 @@
-//! Small files that are private to the user, and survive a power cut whole or not at all.
+//! What a node asks of the file system. The small files written here are private to the user, and survive a power
+//! cut whole or not at all.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind, Write};

@@ -23,11 +23,17 @@ pub const CACHED_BLOBS: usize = 4_096;
 /// Bytes that a node leaves free on its disk when it takes input, for its log and its owner.
 pub const DISK_RESERVE: u64 = 64 << 20;
 
-/// Tabs on one node, and closed ones whose names are remembered.
+/// Tabs on one node, and closed ones whose names are remembered. Each has a record on every node.
 pub const TABS: usize = 256;
 
-/// Slots that one tab may lend.
+/// Slots that one tab may lend, each of which is a process on its node.
 pub const TAB_SLOTS: u32 = 64;
+
+/// Bytes of `--memory` that each slot must be left with for a tab to get more. A runner also holds its batches.
+pub const TAB_SLOT_MEMORY: u64 = 4 * SLOT_MEMORY;
+
+/// Bytes of side files in a job for browsers. They pass through the node's memory for every task.
+pub const TAB_FILES: u64 = 8 << 20;
 
 /// Bytes in one message from a tab, and in all its replies to one batch. They are held until they are read.
 pub const TAB_MESSAGE: usize = 16 << 20;
@@ -49,10 +55,10 @@ pub const PARAMS: usize = 1 << 20;
 /// Bytes in a job's executable, which is read whole to find its label.
 pub const EXECUTABLE: u64 = 1 << 30;
 
-/// Bytes at the end of what an attempt prints that are kept.
+/// Bytes at the end of what an attempt prints that are kept. The node holds them while it runs.
 pub const LOG: usize = 64 << 10;
 
-/// Bytes of a task's error that are kept.
+/// Bytes of a task's error that are kept. They travel through the replicated log.
 pub const ERROR: usize = 4 << 10;
 
 /// Failures that succeed elsewhere, beyond its successes, after which a node sits a job out. One may be chance.
@@ -67,7 +73,7 @@ pub const MESSAGE: usize = 1 << 30;
 /// Bytes in one message from a peer that has not proved that it holds the key.
 pub const STRANGER_MESSAGE: usize = 1 << 10;
 
-/// Connections that may be proving themselves at once.
+/// Connections that may be proving themselves at once. Anyone on the LAN can open them, and each holds buffers.
 pub const HANDSHAKES: usize = 256;
 
 /// Streams on one connection, which is the most that yamux's receive window allows.
@@ -93,6 +99,9 @@ pub const ABSENCE: Duration = Duration::from_millis(1500);
 
 /// How long a job that needs its client outlives it.
 pub const CLIENT_ABSENCE: Duration = Duration::from_secs(60);
+
+/// How long a node may say nothing to a command that watches a job. It speaks every second, or after an election.
+pub const WATCH_SILENCE: Duration = Duration::from_secs(15);
 
 /// How long `run` looks for another node after losing its own. It covers a restart and an election.
 pub const RECONNECT: Duration = Duration::from_secs(20);

@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use rustix::process::Signal;
+
 use crate::support::*;
 
 const NODES: [&str; 3] = ["a", "b", "c"];
@@ -47,8 +49,8 @@ fn no_backups_and_each_never_run_a_task_twice_and_job_points_out_the_slow_one() 
 
 #[test]
 fn run_carries_on_through_another_node_and_sends_lost_input_again() {
-    for is_leader in [true, false] {
-        let mut lab = Lab::with(&NODES);
+    for (is_leader, is_paused) in [(true, false), (false, false), (false, true)] {
+        let lab = Lab::with(&NODES);
         let leader = lab.settle();
         let own = NODES.into_iter().find(|&node| (node == leader) == is_leader).unwrap();
         // Enough for several chunks, of which the later ones are only on the command's own node.
@@ -58,7 +60,7 @@ fn run_carries_on_through_another_node_and_sends_lost_input_again() {
         lab.open("map-0 map-1");
         lab.reach(&lab.read(&format!("{own}/last-job")), 2, 3);
 
-        lab.kill(own);
+        lab.nodes[own].signal(if is_paused { Signal::STOP } else { Signal::KILL });
         lab.open("all");
         let ran = run.wait();
         assert!(ran.err.contains("looking for another") && ran.err.contains("lines: 100000\n"), "{}", ran.err);
@@ -122,7 +124,8 @@ fn a_node_reads_its_own_users_large_files_in_place_and_a_rewritten_one_is_an_err
         lab.runner_of("map-0.1");
         assert_eq!(["a", "b"].map(|node| lab.names(&format!("{node}/store/pins/{id}.input")).len()), [1, 2]);
         if is_rewritten {
-            lab.write("words", lab.read("words").replace("all", "ALL"));
+            // It looks like a file that has only grown.
+            lab.write("words", lab.read("words").replace("\nbaaaaa ", "\nBAAAAA ") + "more\n");
         }
         lab.open("all");
         match run.wait() {
@@ -132,5 +135,17 @@ fn a_node_reads_its_own_users_large_files_in_place_and_a_rewritten_one_is_an_err
             }
             ran => assert_eq!(ran.ok(), expected),
         }
+    }
+}
+
+#[test]
+fn the_same_bytes_in_one_file_and_in_two_both_count() {
+    let lab = Lab::with(&["a"]);
+    let (one, two) = ("one\n".repeat(140_000), "two\n".repeat(140_000));
+    [("d/all", &format!("{one}{two}")), ("d/p1", &one), ("d/p2", &two)]
+        .iter()
+        .for_each(|(name, text)| lab.write(name, text));
+    for input in ["d", "d/p1 d/p2 d/all"] {
+        assert_eq!(lab.on("a", &format!("run wordcount {input} --whole-files")).ok(), "one\t280000\ntwo\t280000\n");
     }
 }

@@ -40,11 +40,14 @@ fn every_command_works() {
         let lab = Lab::new();
         fs::create_dir(lab.path("target")).unwrap();
         symlink(Path::new(PROGRAM).parent().unwrap(), lab.path("target/release")).unwrap();
-        ["README.md", "docs", "examples"].iter().for_each(|name| symlink(Path::new(ROOT).join(name), lab.path(name)).unwrap());
+        ["README.md", "docs", "examples"]
+            .iter()
+            .for_each(|name| symlink(Path::new(ROOT).join(name), lab.path(name)).unwrap());
         let code = text.split("```sh\n").skip(1).map(|rest| rest.split("```").next().unwrap()).inspect(|_| blocks += 1);
         let script: Vec<_> = code.flat_map(str::lines).map(as_script).collect();
         // A page that starts no node of its own may take one for granted.
-        let given = if text.contains("mr-node dashboard") && !text.contains("join KEY") { "node mr-node\n" } else { "" };
+        let given =
+            if text.contains("mr-node dashboard") && !text.contains("join KEY") { "node mr-node\n" } else { "" };
         lab.write("page.sh", format!("{PRELUDE}{given}{}\n", script.join("\n")));
         let ran = lab.shell("exec bash page.sh").wait();
         assert_eq!(ran.code, Some(0), "{}: {}", page.display(), ran.err);

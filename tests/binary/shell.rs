@@ -131,8 +131,9 @@ fn files_come_from_the_winning_attempt_of_any_phase_and_share_no_name() {
     let leave = "cat; mkdir $MR_OUT/d; echo $MR_TASK_ATTEMPT >$MR_OUT/d/$MR_TASK_ID; [ $MR_TASK_ATTEMPT = 2 ]";
     lab.quoted(&format!("run shell input --mapper '{leave}' --reducer '{leave}' -o out")).ok();
     assert_eq!([lab.read("out/files/d/map-0"), lab.read("out/files/d/reduce-0")], ["2\n"; 2]);
-    lab.quoted("run shell input --each 'touch $MR_OUT/same' -o twice").fails(1, &["two tasks wrote same"]);
-    assert_eq!(lab.names(""), ["input", "out"]);
+    lab.quoted("run shell input --each 'echo $1 >$MR_OUT/same' -o twice").fails(1, &["two tasks wrote same"]);
+    assert_eq!([lab.read("twice/files/same"), lab.read("twice/files/same.map-1")], ["a\n", "b\n"]);
+    assert_eq!(lab.names("twice"), ["files", "part-00000"]);
 }
 
 #[test]
@@ -172,4 +173,56 @@ fn a_node_sits_out_what_fails_only_there_and_no_exec_takes_no_commands() {
     let on = |node: &'static str| attempts(&job).filter(move |attempt| attempt["node"] == node);
     assert!(on("able").all(|attempt| attempt["state"] == "done"), "two never ran at once");
     assert!(on("safe").count() == 0 && on("lacking").count() < 60, "{job}");
+}
+
+#[test]
+fn csv_reaches_a_command_as_clean_rows_however_it_was_saved() {
+    let lab = Lab::new();
+    let run = |text: &str| {
+        lab.write("table", text);
+        lab.quoted(r#"run shell table --csv --mapper 'while read -r row; do echo "<$row>"; done'"#)
+    };
+    for end in ["\n", "\r\n", "\r"] {
+        let text = ["a,b", "1,\"x,\"\"y\"", "", ",", "3,4"].join(end);
+        assert_eq!(run(&text).ok(), "<a,b>\n<1,\"x,\"\"y\">\n<3,4>\n");
+    }
+    run("a,b\n1,2\n3\n").fails(1, &["table:3", "has 1 field and the header 2"]);
+}
+
+#[test]
+fn a_combiner_works_within_the_memory_limit() {
+    let lab = Lab::new();
+    let lines: String = (0..600_000).map(|n| format!("{}\n", if n % 2 == 0 { 0 } else { n })).collect();
+    lab.write("input", &lines);
+    let (ran, peak) = lab
+        .spawn("run shell input --mapper cat --combiner cat --whole-files --slots 1 --memory 48M")
+        .wait_and_measure();
+    assert!(ran.ok() == sorted(&lines) && peak < 56 << 20, "{peak}");
+}
+
+#[test]
+fn a_process_left_in_the_background_hides_no_failure_and_speaks_in_no_other_log() {
+    let lab = Lab::new();
+    lab.write("input", "1\n2\n");
+    lab.quoted("run shell input --max-attempts 1 --each 'sleep 600 & exit 3'").fails(1, &["exit status: 3"]);
+    let stray = format!(
+        "case $1 in 1) (until [ -e {0} ]; do sleep 0.02; done; echo stray >&2; rm {0}) >/dev/null & ;; *) touch {0}; while [ -e {0} ]; do sleep 0.02; done; esac",
+        lab.path("go").display()
+    );
+    let ran = lab.quoted(&format!("run shell input --slots 1 --each '{stray}'"));
+    assert!(ran.code == Some(0) && !ran.err.contains("stray"), "{ran:?}");
+}
+
+#[test]
+fn a_script_that_cannot_start_says_why() {
+    let lab = Lab::new();
+    lab.write("input", "1\n");
+    for (script, cause) in [
+        ("#!/no/python\n", "asks for /no/python"),
+        ("print(1)\n", "needs a `#!` line"),
+        ("\u{FEFF}#!/bin/sh\nx(\n", "byte order mark"),
+    ] {
+        lab.write("job.py", script);
+        lab.run("run shell input --file job.py --mapper job.py --max-attempts 1").fails(1, &[cause]);
+    }
 }

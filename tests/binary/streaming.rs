@@ -74,3 +74,29 @@ fn scripts_files_and_settings_reach_the_commands_on_a_cluster() {
         lab.quoted(&format!("streaming {flags} -input one -output other")).is_refused(2, &[cause]);
     }
 }
+
+#[test]
+fn a_tutorials_local_scripts_are_shipped_wherever_the_command_names_them() {
+    let lab = Lab::new();
+    lab.write("input", "b\na\n");
+    ["up.sh", "src/up.sh"].iter().for_each(|name| lab.write(name, "#!/bin/sh\ntr a-z A-Z"));
+    let here = lab.path("");
+    for (flags, out) in [
+        "-mapper 'sh up.sh'",
+        "-mapper 'up.sh|sort' -reducer ./up.sh",
+        "-file src/up.sh -mapper 'sh src/up.sh' -file src/up.sh",
+        &format!(
+            "-file {0}up.sh -mapper {0}up.sh -inputformat org.apache.hadoop.mapred.TextInputFormat",
+            here.display()
+        ),
+    ]
+    .into_iter()
+    .zip(0..)
+    {
+        lab.quoted(&format!("streaming {flags} -input file://{}input -output {out}", here.display())).ok();
+        assert_eq!(lab.read(&format!("{out}/part-00000")), "A\t\nB\t\n");
+    }
+    lab.run("streaming -input hdfs:///in -output out").is_refused(2, &["HDFS"]);
+    lab.run("streaming -input input -output out -cmdenv V").is_refused(2, &["-cmdenv takes"]);
+    assert!(lab.run("streaming -help").ok().contains("-numReduceTasks"));
+}

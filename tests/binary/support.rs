@@ -136,7 +136,9 @@ impl Process {
             pause = Duration::from_millis(20).min(pause * 2);
         }
         let out = String::from_utf8_lossy(&fs::read(&self.printed[0]).unwrap()).into_owned();
-        Ran { code: self.child.wait().unwrap().code(), out, err: self.console() }
+        let status = self.child.wait().unwrap();
+        let end = if status.code().is_none() { status.to_string() } else { String::new() };
+        Ran { code: status.code(), out, err: self.console() + &end }
     }
 }
 

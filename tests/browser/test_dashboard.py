@@ -272,7 +272,10 @@ def test_cancel_stops_a_job_and_refreshes_keep_the_focus(lab: Lab, node: Node, p
     page.browser.switch_to.alert.accept()
     page.shows("#title", "cancelled")
     assert node.json("job", job)["state"] == "cancelled"
-    node.command("rm", job)
+    page.press("Remove")
+    page.browser.switch_to.alert.accept()
+    page.shows("#jobs tbody tr:last-child", "sort")
+    page.open(node, f"jobs/{job}")
     page.shows("h1", "No such job")
 
 

@@ -18,8 +18,9 @@ const IDS: u32 = 1200;
 /// How long all that was accepted may take to end, once everything is healed.
 const HEALING: Duration = Duration::from_secs(120);
 
-/// With `scatter`, each attempt sends the ids to reducers of its own choosing.
+/// With `scatter`, each attempt sends the ids to reducers of its own choosing. Now and then one hangs, and needs a backup.
 const MAPPER: &str = r#"sleep 0.3
+[ $(($$ % 300)) != 0 ] || sleep 40
 awk -v seed="${scatter:+$$}" 'BEGIN { srand(seed + 0) } { print int(rand() * 50) "\t" $0 }
   END { print "reporter:counter:all,ids," NR > "/dev/stderr" }'"#;
 
@@ -103,7 +104,11 @@ impl Chaos {
     /// Strikes a node that the cluster says is running a task: as often as not the leader, if it is.
     fn strike(&mut self) -> Option<()> {
         let witness = self.sound_host();
-        let status = self.lan.lab.status(witness);
+        let ran = self.lan.lab.on(witness, "status --json");
+        if ran.code != Some(0) {
+            panic!("{ran:?}, and the node ended with {:?}", self.lan.lab.nodes.remove(witness)?.wait());
+        }
+        let status = ran.json();
         let is_busy = |host: &&str| list(&status["nodes"]).any(|node| node["name"] == *host && node["running"] != 0);
         let busy: Vec<_> = HOSTS.into_iter().filter(|host| !self.faults.contains_key(host)).filter(is_busy).collect();
         let leader = status["leader"].as_str()?;
@@ -120,7 +125,8 @@ impl Chaos {
             Fault::OneWay => self.lan.block(host, &format!("ip saddr {{ {} }}", some.join(", "))),
             Fault::Loss => self.lan.block(host, &format!("numgen random mod 100 lt {}", self.rng.random_range(5..50))),
         }
-        self.faults.insert(host, (fault, Instant::now() + Duration::from_millis(self.rng.random_range(300..9_000))));
+        let longest = if self.rng.random_bool(0.07) { 30_000 } else { 9_000 };
+        self.faults.insert(host, (fault, Instant::now() + Duration::from_millis(self.rng.random_range(300..longest))));
         *self.landed.entry(fault).or_default() += 1;
         Some(())
     }
@@ -148,7 +154,7 @@ fn no_accepted_job_is_lost_wrong_or_stuck() {
         lan.start(host, "");
     }
     lan.lab.settle();
-    lan.lab.write("ids", (0..IDS).map(|id| format!("{id}\n")).collect::<String>());
+    lan.lab.write("ids", (0..IDS).map(|id| format!("{id:060}\n")).collect::<String>());
     lan.lab.write("map.sh", MAPPER);
     let (rng, (faults, landed, accepted, delivered, turned_away)) =
         (SmallRng::seed_from_u64(seed as u64), Default::default());

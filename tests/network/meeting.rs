@@ -132,6 +132,7 @@ fn neighbours_with_another_key_are_told_how_to_become_one_cluster() {
     let invitation = lan.lab.on("a", "invite").ok();
     lan.lab.on("b", invitation.strip_prefix("mr-node").unwrap()).ok();
     lan.lab.settle();
+    assert_eq!(lan.lab.status("a")["strangers"], serde_json::json!([]));
 }
 
 #[test]

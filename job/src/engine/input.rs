@@ -1,6 +1,6 @@
 //! Feeds a split to a job as blocks, rows or whole files, and skips the bad records that it may.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
 use super::Target;
 use super::blocks::{Block, Blocks};
@@ -117,12 +117,7 @@ fn each_row(
     let (mut rows, file) = (Rows::open(lines, *delimiter)?, &lines.file);
     while let Some(number) = rows.next_row()? {
         target.record(task, |target| {
-            let (width, expected) = (rows.fields().len(), columns.len());
-            ensure!(
-                width == expected,
-                "{file}:{number}: the row has {width} fields and the header {expected}; \
-                 if the header was misread, give --delimiter or --skip-lines"
-            );
+            rows.check_width(number, columns.len())?;
             let fields = rows.fields().map(|field| reading::text(field, file, number)).collect::<Result<Vec<_>>>()?;
             let row = Row { file, number, columns, fields: &fields };
             guarded(|| map(Unit::Row(row), target)).with_context(|| format!("{file}:{number}"))

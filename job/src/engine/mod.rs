@@ -33,10 +33,9 @@ pub use writer::Writer;
 
 pub use crate::task::Exhausted;
 
-use crate::adapter::Typed;
 use crate::protocol::{Bounds, Lines, Order, Product, Work};
 use crate::task::guarded;
-use crate::{Job, Task, limits};
+use crate::{Task, limits};
 use collector::Buffers;
 use rules::Rules;
 use spill::{Run, Spills};
@@ -136,12 +135,6 @@ pub struct Engine {
 }
 
 impl Engine {
-    /// Runs one attempt of a Rust job.
-    pub fn run_job<J: Job>(&mut self, order: Order) -> Result<Product> {
-        let task = Task::new(order.setting.clone());
-        self.run(&order, &task, &guarded(|| Typed::<J>::new(&task))?)
-    }
-
     /// Runs one attempt.
     pub fn run(&mut self, order: &Order, task: &Task, logic: &dyn Logic) -> Result<Product> {
         let mut product = Product::default();

@@ -213,7 +213,11 @@ impl Table {
 
     /// Forgets the settled keys, and keeps the batch.
     pub fn clear(&mut self) {
-        self.slots.fill(0);
+        // One that is emptied early and often must be small, for that to be cheap.
+        match (self.len < self.mask / 8).then(|| allocate(self.slots.len() / 4)) {
+            Some(Ok(smaller)) if self.mask >= 4 * FEWEST_SLOTS => (self.slots, self.mask) = (smaller, self.mask / 4),
+            _ => self.slots.fill(0),
+        }
         self.long_keys.clear();
         (self.len, self.pairs) = (0, 0);
     }

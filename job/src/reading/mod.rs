@@ -3,6 +3,7 @@
 //! The planner works out a file's [`Form`] once. Runners only follow it.
 
 mod ahead;
+mod cursor;
 mod rows;
 mod transcode;
 
@@ -14,6 +15,7 @@ use encoding_rs::Encoding;
 use memchr::memchr_iter;
 use serde::{Deserialize, Serialize};
 
+pub use cursor::Cursor;
 pub use rows::Rows;
 
 use crate::limits;
@@ -136,7 +138,7 @@ pub fn text<'a>(bytes: &'a [u8], file: &str, first_line: u64) -> Result<&'a str>
 }
 
 /// How many lines end in `bytes`. A CRLF counts at its CR, which may have come just before them.
-pub fn line_ends(bytes: &[u8], after_cr: bool) -> u64 {
+fn line_ends(bytes: &[u8], after_cr: bool) -> u64 {
     let lone_crs = memchr_iter(b'\r', bytes).filter(|&at| bytes.get(at + 1) != Some(&b'\n')).count();
     (memchr_iter(b'\n', bytes).count() + lone_crs - usize::from(after_cr && bytes.starts_with(b"\n"))) as u64
 }

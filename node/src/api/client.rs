@@ -67,8 +67,8 @@ impl Client {
         self.call(Request::Recover).await
     }
 
-    pub async fn examine(&mut self, host: Option<String>) -> Result<Vec<Finding>> {
-        self.call(Request::Examine(host)).await
+    pub async fn doctor(&mut self, host: Option<String>) -> Result<Vec<Finding>> {
+        self.call(Request::Doctor(host)).await
     }
 
     pub async fn status(&mut self) -> Result<StatusView> {
@@ -157,8 +157,19 @@ impl Client {
             if progress.is_final() {
                 return Ok(progress);
             }
-            progress = self.answer().await?;
+            progress = self.answer_soon().await?;
         }
+    }
+
+    /// Silence is counted second by second, so that a pause of this process itself is not held against the node.
+    async fn answer_soon<T: DeserializeOwned>(&mut self) -> Result<T> {
+        let mut answer = std::pin::pin!(self.answer());
+        for _ in 0..limits::WATCH_SILENCE.as_secs() {
+            if let Ok(answer) = timeout(Duration::from_secs(1), &mut answer).await {
+                return answer;
+            }
+        }
+        Err(Error::Disconnected.into())
     }
 
     /// Writes a part of a job's result to `file`, and checks it.

@@ -25,7 +25,7 @@ fn problem(text: impl Into<String>) -> Finding {
 const NO_MULTICAST: &str = "multicast does not get through; allow UDP port 5353, or start the node with --peer";
 
 impl Server {
-    pub(super) async fn examine(&self, host: Option<String>) -> Result<Vec<Finding>, Error> {
+    pub(super) async fn doctor(&self, host: Option<String>) -> Result<Vec<Finding>, Error> {
         let net = &self.member()?.net;
         let survey = net.survey().await;
         let mut findings = Vec::new();

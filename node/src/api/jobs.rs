@@ -20,6 +20,8 @@ use crate::wire::Stream;
 
 /// How often a watching client hears of progress. It hears of the end at once.
 const PROGRESS: Duration = Duration::from_millis(100);
+/// How often it hears the same again, which shows that the node is still there.
+const REPEAT: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_millis(100);
 
 pub(super) fn unknown(job: impl std::fmt::Display) -> Error {
@@ -28,8 +30,7 @@ pub(super) fn unknown(job: impl std::fmt::Display) -> Error {
 
 /// An error if the job has ended without a result.
 pub(super) fn ended(job: JobId, stage: &Stage) -> Result<(), Error> {
-    let how = if matches!(stage, Stage::Failed(_)) { "failed" } else { "was cancelled" };
-    stage.cause().map_or(Ok(()), |cause| Err(Error::Failed(format!("job {job} {how}: {cause}"))))
+    stage.cause().map_or(Ok(()), |cause| Err(Error::ended(job, !matches!(stage, Stage::Failed(_)), cause)))
 }
 
 impl Server {
@@ -70,7 +71,7 @@ impl Server {
         })?
     }
 
-    pub(super) async fn remove(&self, id: JobId) -> Result<(), Error> {
+    pub async fn remove(&self, id: JobId) -> Result<(), Error> {
         if self.with_job(id, |_, job| job.stage == Stage::Unfinished)? {
             return Err(Error::Refused(format!("job {id} has not ended; run `mr-node cancel {id}` first")));
         }
@@ -113,7 +114,7 @@ impl Server {
             result: has_parts(state, job).then(|| Manifest::of(job)),
             lost: if until_parts { state.lost_input(id, job) } else { Default::default() },
         };
-        let mut last = None;
+        let (mut last, mut told, mut in_touch) = (None, Instant::now(), Instant::now());
         loop {
             let mut progress = match self.with_job(id, look) {
                 Ok(progress) => progress,
@@ -126,8 +127,15 @@ impl Server {
             if !progress.is_final() && !self.can_commit() {
                 let names = self.missing_voters().map(|names| format!(", which it lacks without {names}"));
                 progress.job.waiting = Some(format!("a majority of the cluster{}", names.unwrap_or_default()));
+                // The majority may be elsewhere, and would give up on the job's command.
+                if until_parts && in_touch.elapsed() > limits::RECONNECT {
+                    return reply::<()>(stream, Err(Error::Disconnected)).await;
+                }
+            } else {
+                in_touch = Instant::now();
             }
-            if last.as_ref() != Some(&progress) {
+            if last.as_ref() != Some(&progress) || told.elapsed() > REPEAT {
+                told = Instant::now();
                 reply(stream, Ok(&progress)).await?;
             }
             if last.insert(progress).is_final() {

@@ -34,18 +34,21 @@ impl Server {
             remedy: refusal.remedy().to_owned(),
         });
         Ok(self.site.log.read(|state| {
-            let view = |id: NodeId, info: &NodeInfo, alive, queued: usize| NodeView {
+            let view = |id: NodeId, info: &NodeInfo, alive, running| NodeView {
                 name: info.name.clone(),
                 id: id.to_string(),
                 alive,
                 connected: net.is_connected(id),
                 voter: votes(id),
                 slots: info.slots,
-                running: info.slots.min(queued as u32),
+                running,
                 platform: info.platform.clone(),
             };
-            // Without a leader the state is frozen, and only connections tell who is there.
-            let is_alive = |id| if raft.leader.is_some() { state.is_alive(id) } else { net.is_connected(id) };
+            let is_alive = |id| match raft.leader {
+                // The state is frozen, and only connections tell who is there.
+                None => net.is_connected(id),
+                Some(leader) => state.is_alive(id) && (leader != net.me() || net.is_connected(id)),
+            };
             // A node that left, or that is back under a new identity, is not missing.
             let is_replaced = |gone: &Node| {
                 state
@@ -58,7 +61,7 @@ impl Server {
                 .filter(|(_, node)| node.info.host.is_none())
                 .filter(|&(&id, node)| node.alive || votes(id) || !node.info.leaving && !is_replaced(node));
             let mut nodes: Vec<_> =
-                listed.map(|(&id, node)| view(id, &node.info, is_alive(id), node.queue.len())).collect();
+                listed.map(|(&id, node)| view(id, &node.info, is_alive(id), node.running())).collect();
             nodes.extend((!state.nodes.contains_key(&net.me())).then(|| view(net.me(), me, true, 0)));
             nodes.sort_by(|a, b| a.name.cmp(&b.name));
             StatusView {

@@ -25,7 +25,7 @@ pub(super) enum Request {
         share: Option<bool>,
     },
     /// Gives `Finding`s about the network, and about the way to this `HOST[:PORT]`.
-    Examine(Option<String>),
+    Doctor(Option<String>),
     /// Gives `Some` reason for as long as the node has something to hand over, then `None`. Then it stops.
     Leave,
     /// Founds a new cluster from this node's records, if its own has no majority.
@@ -108,4 +108,11 @@ pub enum Error {
     Unavailable(String),
     #[error("the connection to the node was lost; see whether it runs, with `mr-node status`")]
     Disconnected,
+}
+
+impl Error {
+    /// For a job that has ended without a result.
+    pub fn ended(job: impl std::fmt::Display, is_cancelled: bool, cause: &str) -> Self {
+        Self::Failed(format!("job {job} {}: {cause}", if is_cancelled { "was cancelled" } else { "failed" }))
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -18,7 +18,7 @@ use super::{Error, Links};
 use crate::cluster::Cluster;
 use crate::limits;
 use crate::p2p::Net;
-use crate::task::{Command, Site};
+use crate::task::{Command, JobId, Site};
 use crate::wire::{self, Stream};
 
 #[derive(Clone)]
@@ -26,6 +26,8 @@ pub struct Server {
     pub site: Site,
     /// `None` for a machine that works alone.
     pub member: Option<Member>,
+    /// The job of each connection that has opened one. A client may be back before its old connection is seen to end.
+    pub attached: Arc<Mutex<Vec<JobId>>>,
 }
 
 /// What a node that is part of a cluster has besides.
@@ -73,10 +75,19 @@ impl Server {
         drop(stream);
         // A job that is not known here may yet turn up: its opening may be uncommitted, or on its way in a merge.
         let has_ended = |job| self.site.log.read(|state| state.jobs.get(&job).is_some_and(|job| job.ended.is_some()));
-        if let Some(job) = submission.map(|submission| submission.job).filter(|&job| !has_ended(job)) {
+        if let Some(job) = submission.map(|submission| submission.job) {
             self.settled().await;
-            self.site.log.propose(vec![Command::Detach { job, via: self.site.info.process }]).await;
+            if self.detach(job) && !has_ended(job) {
+                self.site.log.propose(vec![Command::Detach { job, via: self.site.info.process }]).await;
+            }
         }
+    }
+
+    /// Forgets one of a job's connections, and returns whether it was the last.
+    fn detach(&self, job: JobId) -> bool {
+        let mut attached = self.attached.lock().unwrap();
+        attached.iter().position(|&other| other == job).map(|at| attached.swap_remove(at));
+        !attached.contains(&job)
     }
 
     async fn answer_all(
@@ -94,10 +105,11 @@ impl Server {
                 (Request::Rekey(key), _) => reply(stream, self.rekey(caller, &key)).await,
                 (Request::Contacts, _) => reply(stream, self.contacts()).await,
                 (Request::Dashboard { share }, _) => reply(stream, self.dashboard(caller, share).await).await,
-                (Request::Examine(host), _) => reply(stream, self.examine(host).await).await,
+                (Request::Doctor(host), _) => reply(stream, self.doctor(host).await).await,
                 (Request::Leave, _) => self.leave(stream).await,
                 (Request::Recover, _) => reply(stream, self.recover().await).await,
                 (Request::Open { job, spec }, None) => {
+                    self.attached.lock().unwrap().push(job);
                     let opened = submission.insert(Submission::new(self, job, &spec)).open(spec).await;
                     reply(stream, opened).await
                 }

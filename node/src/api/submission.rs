@@ -50,8 +50,7 @@ impl Submission {
     pub async fn open(&mut self, spec: Box<Spec>) -> Result<(), Error> {
         let (server, job) = (&self.server, self.job);
         self.check_places(spec.splits().chain(&spec.sample))?;
-        let size: usize = spec.params.iter().map(|(name, value)| name.len() + value.len()).sum();
-        if size > limits::PARAMS || spec.reducers > mr_job::limits::REDUCERS {
+        if Spec::check_params(&spec.params).is_err() || spec.reducers > mr_job::limits::REDUCERS {
             return Err(Error::Refused("the job's parameters or reducers are past the limits".into()));
         }
         let (store, name) = (&server.site.blobs.store, &server.site.info.name);
@@ -131,9 +130,9 @@ impl Submission {
         };
         let taken = self.server.site.blobs.on_disk(move |store| {
             let is_readable = !durable && sources.iter().all(is_same);
-            is_readable.then(|| store.loans.add(blob, &pin, sources.into_iter().map(|(extent, _)| extent).collect()))
+            is_readable && store.loans.add(blob, &pin, sources.into_iter().map(|(extent, _)| extent).collect())
         });
-        taken.await.map(|()| self.hold(blob)).is_some()
+        taken.await.then(|| self.hold(blob)).is_some()
     }
 
     fn hold(&mut self, blob: Hash) {

@@ -176,7 +176,7 @@ pub struct Manifest {
     /// In order. An empty part has no blob.
     pub parts: Vec<Option<Hash>>,
     /// Archives of what tasks left in `MR_OUT`.
-    pub files: Vec<Hash>,
+    pub files: Vec<(TaskId, Hash)>,
     /// Why each task that was given up failed.
     pub failures: Vec<String>,
 }
@@ -196,7 +196,7 @@ impl Manifest {
                 .rev()
                 .find_map(|one| if let AttemptState::Failed(cause) = &one.state { Some(cause.clone()) } else { None })
         });
-        let files = job.tasks.values().filter_map(|task| task.files()).collect();
+        let files = job.tasks.iter().filter_map(|(&id, task)| Some((id, task.files()?))).collect();
         Self { parts, files, failures: failures.filter(|_| job.given_up > 0).collect() }
     }
 }

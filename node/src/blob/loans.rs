@@ -14,16 +14,18 @@ use super::Pin;
 pub struct Loans(Mutex<HashMap<Pin, HashMap<Hash, Vec<Extent>>>>);
 
 impl Loans {
-    /// The blob is `extents`, end to end.
-    pub fn add(&self, blob: Hash, pin: &Pin, extents: Vec<Extent>) {
-        self.0.lock().unwrap().entry(pin.clone()).or_default().insert(blob, extents);
+    /// The blob is `extents`, end to end. It is refused if the job has lent the same bytes, cut into other files.
+    pub fn add(&self, blob: Hash, pin: &Pin, extents: Vec<Extent>) -> bool {
+        let (mut loans, lens) = (self.0.lock().unwrap(), Vec::from_iter(extents.iter().map(|extent| extent.len)));
+        let lent = loans.entry(pin.clone()).or_default().entry(blob).or_insert(extents);
+        lent.iter().map(|extent| extent.len).eq(lens)
     }
 
     pub fn get(&self, blob: Hash, pin: &Pin) -> Option<Vec<Extent>> {
         self.0.lock().unwrap().get(pin)?.get(&blob).cloned()
     }
 
-    pub fn any(&self, blob: Hash) -> Option<Vec<Extent>> {
+    pub(super) fn any(&self, blob: Hash) -> Option<Vec<Extent>> {
         self.0.lock().unwrap().values().find_map(|loans| loans.get(&blob)).cloned()
     }
 

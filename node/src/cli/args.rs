@@ -1,5 +1,6 @@
 //! The command line, as clap parses it and `--help` shows it.
 
+use std::ffi::OsStr;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -158,6 +159,14 @@ pub struct NodeArgs {
     pub no_exec: bool,
 }
 
+impl NodeArgs {
+    /// Whether a word of the command line is one of these options.
+    pub fn is_flag(word: &OsStr) -> bool {
+        let flag = word.to_str().and_then(|word| word.strip_prefix("--")?.split('=').next());
+        flag.is_some() && Self::augment_args(clap::Command::new("")).get_arguments().any(|arg| arg.get_long() == flag)
+    }
+}
+
 #[derive(Args)]
 pub struct ShareArgs {
     /// Tasks at once; a node with 0 only coordinates and stores [default: cores]
@@ -194,7 +203,7 @@ pub struct JobArgs {
     /// The encoding of text that has no byte order mark and is not UTF-8, such as gbk
     #[arg(long, value_name = "NAME", value_parser = encoding)]
     pub encoding: Option<&'static Encoding>,
-    /// How many parts the result has [default: from the input's size]
+    /// How many parts the result has [default: from the input's size; 1 for `shell`]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(mr_job::limits::REDUCERS)))]
     pub reducers: Option<u32>,
     /// Put keys in order across the parts, not only within each

@@ -1,6 +1,6 @@
-//! `wait` and `result`, and following a job to its result.
+//! `wait`, `result` and `logs`, and following a job to its result.
 
-use std::io::{self, Write};
+use std::io;
 
 use anyhow::Result;
 
@@ -24,8 +24,7 @@ pub fn manifest(Progress { job, result, .. }: &Progress) -> Result<&Manifest> {
 }
 
 fn failure(JobView { id, state, error, .. }: &JobView) -> anyhow::Error {
-    let ended = if *state == JobState::Cancelled { "was cancelled" } else { "failed" };
-    Error::Failed(format!("job {id} {ended}: {}", error.as_deref().unwrap_or_default())).into()
+    Error::ended(id, *state == JobState::Cancelled, error.as_deref().unwrap_or_default()).into()
 }
 
 /// As `manifest`, but if tasks were given up, it lists them and fails.
@@ -50,6 +49,9 @@ pub async fn result(target: &Target, job: &JobRef, args: OutputArgs) -> Result<(
     let progress = follow(&mut client, id, false).await?;
     output.gather(&mut client, id, manifest(&progress)?, None).await?;
     output.publish().await?;
+    if target.json && args.folder.is_some() {
+        report::job(&client.job(id).await?, true)?;
+    }
     whole(&progress).map(drop)
 }
 
@@ -65,5 +67,8 @@ pub async fn logs(target: &Target, job: &JobRef) -> Result<()> {
             Ok(())
         })
         .await?;
-    if target.json { Ok(writeln!(out, "{}", serde_json::to_string_pretty(&all)?)?) } else { Ok(()) }
+    if client.job(id).await?.attempts.iter().flatten().any(|attempt| attempt.state == "running") {
+        note("What a running attempt prints is shown once it ends.");
+    }
+    report::print(&all, target.json, |_| Ok(()))
 }

@@ -118,14 +118,17 @@ async fn dispatch(Cli { command, node, target }: Cli) -> Result<()> {
         Command::Status => report::status(&target.connect().await?.status().await?, target.json),
         Command::Leave => {
             let mut meter = progress::Meter::for_waiting();
-            interruptible(target.connect().await?.leave(|reason| meter.wait(Some(reason)))).await
+            interruptible(target.connect().await?.leave(|reason| meter.wait(Some(reason)))).await?;
+            drop(meter);
+            note("The node has handed everything over, and stopped.");
+            Ok(())
         }
         Command::Recover => {
             target.connect().await?.recover().await?;
             note("This node has founded a new cluster from its records. The others merge into it when they return.");
             Ok(())
         }
-        Command::Doctor { host } => report::findings(&target.connect().await?.examine(host).await?, target.json),
+        Command::Doctor { host } => report::findings(&target.connect().await?.doctor(host).await?, target.json),
         Command::Dashboard { share, unshare } => {
             let links = target.connect().await?.dashboard((share || unshare).then_some(share)).await?;
             report::links(&links, target.json)

@@ -81,6 +81,10 @@ fn start_logging() -> Result<()> {
 }
 
 pub async fn invite(target: &Target) -> Result<()> {
+    ensure!(
+        target.host.is_none(),
+        "`invite` prints this machine's key, so run it on that node's machine, without --node"
+    );
     let running = if target.key_file.is_none() { target.connect_here().await? } else { None };
     let key = match running {
         Some(mut node) => node.key().await?,
@@ -91,6 +95,7 @@ pub async fn invite(target: &Target) -> Result<()> {
 }
 
 pub async fn join(target: &Target, typed: Option<String>, args: NodeArgs) -> Result<()> {
+    ensure!(target.host.is_none(), "`join` acts on this machine, so leave out --node; to dial a node, use --peer");
     if std::env::var_os(JOINED).is_some() {
         return start(target, args).await;
     }
@@ -104,6 +109,9 @@ pub async fn join(target: &Target, typed: Option<String>, args: NodeArgs) -> Res
     if let Some(mut node) = target.connect_here().await? {
         node.rekey(&key).await?;
         note("The running node has switched to this key. `mr-node status` shows whom it finds.");
+        if std::env::args_os().any(|word| NodeArgs::is_flag(&word)) {
+            note("Its other options are unchanged; restart it to change those.");
+        }
         return Ok(());
     }
     key.store(&key_file(target, &args)?)?;

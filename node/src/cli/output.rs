@@ -25,13 +25,15 @@ pub struct Output {
     parts: Vec<PathBuf>,
     /// Whether no task was given up.
     is_whole: bool,
+    /// The first name in `MR_OUT` that two tasks wrote.
+    clash: Option<PathBuf>,
 }
 
 impl Output {
     /// Refuses a folder that is in use.
     pub fn prepare(folder: Option<&Path>) -> Result<Self> {
         let folder = folder.map(vacant).transpose()?;
-        Ok(Self { scratch: scratch(folder.as_deref())?, folder, parts: Vec::new(), is_whole: false })
+        Ok(Self { scratch: scratch(folder.as_deref())?, folder, parts: Vec::new(), is_whole: false, clash: None })
     }
 
     /// A folder for a machine that works alone to keep its blobs in.
@@ -56,11 +58,12 @@ impl Output {
             fs::remove_dir_all(&staged)?;
         }
         fs::create_dir(&staged)?;
-        (self.parts, self.is_whole) = (Vec::new(), failures.is_empty());
-        for &blob in files {
+        (self.parts, self.is_whole, self.clash) = (Vec::new(), failures.is_empty(), None);
+        for &(task, blob) in files {
             let archive = tempfile::tempfile_in(self.scratch.path())?;
             client.get(job, blob, &archive).await?;
-            block_in_place(|| unpack(archive, &staged.join("files")))?;
+            let clash = block_in_place(|| unpack(archive, &staged.join("files"), &format!(".{task}")))?;
+            self.clash = self.clash.take().or(clash);
         }
         // Names must sort as the parts do, however many there are.
         let width = parts.len().saturating_sub(1).to_string().len().max(5);
@@ -86,6 +89,15 @@ impl Output {
 
     /// Makes the folder appear, or prints the parts.
     pub async fn publish(self) -> Result<()> {
+        let clash = self.clash.as_ref().map(|name| {
+            let name = name.display();
+            Error::Failed(format!("two tasks wrote {name} in MR_OUT, so later ones have their task added to the name; put $MR_TASK_ID in it"))
+        });
+        self.hand_over().await?;
+        clash.map_or(Ok(()), |clash| Err(clash.into()))
+    }
+
+    async fn hand_over(self) -> Result<()> {
         let Some(folder) = &self.folder else {
             let parts = self.parts.clone();
             let files = self.staged().join("files");
@@ -104,7 +116,7 @@ impl Output {
             })
             .await;
         };
-        if self.is_whole {
+        if self.is_whole && self.clash.is_none() {
             File::create(self.staged().join("_SUCCESS"))?;
         }
         let moved = fs::create_dir_all(disk::parent(folder)).and_then(|()| fs::rename(self.staged(), folder));
@@ -118,26 +130,31 @@ impl Output {
     }
 }
 
-/// Unpacks plain files only, and under no name that leads out of `folder` or is taken.
-fn unpack(archive: File, folder: &Path) -> Result<()> {
+/// Unpacks plain files only, and under no name that leads out of `folder`. A name that is taken gets `suffix` on its
+/// first part, and the first such is returned.
+fn unpack(archive: File, folder: &Path, suffix: &str) -> Result<Option<PathBuf>> {
+    let mut clash = None;
     for entry in tar::Archive::new(BufReader::new(archive)).entries()? {
         let mut entry = entry?;
         let (name, mode) = (entry.path()?.into_owned(), 0o666 | entry.header().mode()? & 0o111);
         ensure!(disk::stays_inside(&name), "a task's file is named {}, outside its folder", name.display());
-        let path = folder.join(&name);
-        match fs::create_dir_all(disk::parent(&path))
-            .and_then(|()| File::options().write(true).create_new(true).mode(mode).open(&path))
-        {
-            Err(error) if matches!(error.kind(), ErrorKind::AlreadyExists | ErrorKind::NotADirectory) => {
-                bail!(Error::Failed(format!(
-                    "two tasks wrote {} in MR_OUT; put $MR_TASK_ID in the name",
-                    name.display()
-                )));
-            }
-            file => io::copy(&mut entry, &mut file?)?,
+        let create = |name: &Path| {
+            let path = folder.join(name);
+            fs::create_dir_all(disk::parent(&path))?;
+            File::options().write(true).create_new(true).mode(mode).open(path)
         };
+        let file = create(&name).or_else(|error| {
+            if !matches!(error.kind(), ErrorKind::AlreadyExists | ErrorKind::NotADirectory) {
+                return Err(error);
+            }
+            clash.get_or_insert(name.clone());
+            let mut parts: Vec<_> = name.iter().map(ToOwned::to_owned).collect();
+            parts.iter_mut().take(1).for_each(|first| first.push(suffix));
+            create(&PathBuf::from_iter(parts))
+        });
+        io::copy(&mut entry, &mut file?)?;
     }
-    Ok(())
+    Ok(clash)
 }
 
 /// A hidden folder on the file system that `output` is to be on, or else with the temporary files.

@@ -2,6 +2,8 @@
 //!
 //! All that can be checked is checked before a node hears of the job.
 
+use std::collections::HashSet;
+
 use anyhow::{Result, ensure};
 use mr_job::protocol::{Lines, Params};
 
@@ -31,16 +33,22 @@ pub struct Originals {
 
 impl Originals {
     /// Fails if a file has been rewritten since, so that what was read may mix two versions.
-    pub fn confirm(&self) -> Result<()> {
-        self.witnesses.iter().try_for_each(Witness::confirm)
+    /// Those of `chunks` that hold some of a file that has grown are hashed again.
+    pub fn confirm<'a>(&self, chunks: impl Iterator<Item = &'a Chunk>) -> Result<()> {
+        let mut grown = HashSet::new();
+        for witness in &self.witnesses {
+            grown.extend(witness.confirm()?.then_some(&witness.path));
+        }
+        chunks
+            .filter(|chunk| chunk.sources.iter().any(|lines| grown.contains(&lines.extent.path)))
+            .try_for_each(Chunk::confirm)
     }
 }
 
 impl Plan {
     pub async fn new(target: &Target, args: JobArgs, durable: bool) -> Result<Self> {
         let params = Params::from_iter(args.params.clone());
-        let params_size: usize = params.iter().map(|(name, value)| name.len() + value.len()).sum();
-        ensure!(params_size <= limits::PARAMS, "the parameters are over {} KiB together", limits::PARAMS >> 10);
+        Spec::check_params(&params)?;
         let (code, args, params) =
             blocking(move || Code::read(&args, &params).map(|code| (code, args, params))).await?;
 
@@ -112,6 +120,12 @@ impl Plan {
             (None, size) => SplitBy::Size(size),
         };
         let (side_chunk, side_files) = side_files(&args, is_shell)?.unzip();
+        let side_size: u64 = side_chunk.iter().flat_map(|chunk| &chunk.sources).map(input::weight).sum();
+        ensure!(
+            args.browsers.is_none() || side_size <= limits::TAB_FILES,
+            "the side files are over {} MiB, too much for browsers; leave out --browsers",
+            limits::TAB_FILES >> 20
+        );
         let spec = Spec {
             name: args.streaming.and_then(|streaming| streaming.name).unwrap_or(args.program.display().to_string()),
             program: code.program,

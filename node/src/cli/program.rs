@@ -30,7 +30,7 @@ impl Code {
             let shell = args.streaming.as_ref().map_or_else(|| shell(args), |streaming| Ok(streaming.shell.clone()))?;
             return Ok(Self {
                 map_only: shell.map_only,
-                program: Program::Shell(shell),
+                program: Program::Shell(shell.into()),
                 chunk: None,
                 whole_files: false,
                 sorted: false,
@@ -90,7 +90,7 @@ fn read_executable(path: &Path, name: String) -> Result<(Chunk, Label)> {
     ensure!(size <= limits::EXECUTABLE, "{name} is over {} MiB, too large for a job", limits::EXECUTABLE >> 20);
     let bytes = std::fs::read(path).with_context(|| format!("cannot read {name}"))?;
     let label = Label::find(&bytes).with_context(|| {
-        format!("{name} is not built on mr-job; a Rust job's `main` calls `mr_job::run`, and JavaScript ends in .js")
+        format!("{name} is not built on mr-job; a Rust job's `main` calls `mr_job::run`, JavaScript ends in .js, and any other program runs as `shell --mapper CMD --file PATH`")
     })?;
     ensure!(
         label.version == VERSION,
@@ -121,7 +121,13 @@ pub fn side_files(args: &JobArgs, binary: bool) -> Result<Option<(Chunk, Split)>
             let parts = Path::new(alias.unwrap_or_default()).components().chain(within.components());
             let name =
                 parts.filter(|part| matches!(part, Component::Normal(_))).collect::<PathBuf>().display().to_string();
-            ensure!(files.iter().all(|file| file.file != name), "two side files are named {name}; rename one");
+            if let Some(namesake) = files.iter().find(|file| file.file == name) {
+                ensure!(
+                    namesake.extent.path == std::path::absolute(&found.path)?,
+                    "two side files are named {name}; rename one"
+                );
+                continue;
+            }
             ensure!(
                 files.len() < limits::FILES_PER_SPLIT,
                 "there are more than {} side files",

@@ -1,4 +1,4 @@
-//! Prints what `status`, `jobs` and `job` report, as tables or as JSON.
+//! Prints what commands report, as tables or as JSON.
 
 use std::io::{self, BufWriter, IsTerminal, Write};
 
@@ -16,7 +16,7 @@ const ATTEMPTS: usize = 30;
 
 type Out = BufWriter<io::StdoutLock<'static>>;
 
-fn print<T: Serialize + ?Sized>(
+pub fn print<T: Serialize + ?Sized>(
     value: &T,
     json: bool,
     for_people: impl FnOnce(&mut Out) -> io::Result<()>,
@@ -60,7 +60,9 @@ pub fn status(status: &StatusView, json: bool) -> Result<()> {
                 (false, _) => "missing",
             };
             let role = if node.voter { "voter" } else { "learner" };
-            row![node.name, state, role, format!("{}/{}", node.running, node.slots), node.platform]
+            let has_namesake = status.nodes.iter().any(|other| other.name == node.name && other.id != node.id);
+            let name = if has_namesake { format!("{} ({:.4})", node.name, node.id) } else { node.name.clone() };
+            row![name, state, role, format!("{}/{}", node.running, node.slots), node.platform]
         });
         table(out, [row!["NODE", "STATE", "ROLE", "BUSY", "PLATFORM"]].into_iter().chain(rows))?;
         if status.nodes.iter().any(|node| node.alive && !node.connected) {

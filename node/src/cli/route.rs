@@ -1,6 +1,6 @@
 //! A command's way to a cluster: its own node and, should that die, the others.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use futures::FutureExt;
@@ -8,6 +8,7 @@ use futures::future::select_ok;
 use tokio::time::{sleep, timeout};
 
 use super::args::Target;
+use super::progress::Meter;
 use crate::api::{Client, Contacts, Error};
 use crate::task::JobId;
 use crate::{limits, p2p};
@@ -38,21 +39,25 @@ impl<'a> Route<'a> {
         Ok(select_ok([self.target.connect().then(ready).boxed_local()].into_iter().chain(others)).await?.0)
     }
 
+    /// It gives up only if its own node is gone too. While that lacks a majority, there is hope of one.
     pub async fn reconnect(&mut self) -> Result<Client> {
-        let found = async {
-            loop {
-                if let Ok(mut client) = self.any().await
-                    && let Ok(contacts) = client.contacts().await
-                {
-                    // Those that are away now may be all that is there next time.
-                    self.contacts.peers.retain(|known| !contacts.peers.contains(known));
-                    self.contacts.peers.extend(contacts.peers);
-                    return client;
-                }
-                sleep(RETRY).await;
+        let (mut meter, mut heard) = (Meter::for_waiting(), Instant::now());
+        meter.wait(Some("a node that has a majority"));
+        while heard.elapsed() < limits::RECONNECT {
+            if let Ok(mut client) = self.any().await
+                && let Ok(contacts) = client.contacts().await
+            {
+                // Those that are away now may be all that is there next time.
+                self.contacts.peers.retain(|known| !contacts.peers.contains(known));
+                self.contacts.peers.extend(contacts.peers);
+                return Ok(client);
             }
-        };
-        Ok(timeout(limits::RECONNECT, found).await.map_err(|_| Error::Disconnected)?)
+            if self.target.connect().await.is_ok() {
+                heard = Instant::now();
+            }
+            sleep(RETRY).await;
+        }
+        Err(Error::Disconnected.into())
     }
 
     /// Cancels a job that its command has given up on. The first connection may be in mid-message.

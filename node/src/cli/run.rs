@@ -33,24 +33,7 @@ pub async fn run(target: &Target, job: JobArgs, output: OutputArgs, local: bool,
         let progress = match choose(target, local).await? {
             Ok(mut client) => {
                 let route = opened.insert(Route::new(target, &mut client).await?);
-                let (mut sender, mut is_new) = (Sender::new(plan, id, false)?, true);
-                let progress = loop {
-                    let outcome = async {
-                        sender.send(&mut client).await?;
-                        if std::mem::take(&mut is_new) {
-                            target.remember(id);
-                            note(format!("Running job {id} on the cluster."));
-                        }
-                        collect(&mut client, &sender, &mut output, None, target.json).await
-                    };
-                    match outcome.await {
-                        Err(error) if matches!(error.downcast_ref(), Some(Error::Disconnected)) => {
-                            note("Its node is gone; looking for another to carry on through.");
-                            client = route.reconnect().await?;
-                        }
-                        outcome => break outcome?,
-                    }
-                };
+                let progress = on_cluster(target, route, client, Sender::new(plan, id, false)?, &mut output).await?;
                 if progress.job.logs > 0 {
                     writeln!(logs, "Its tasks printed something; see `mr-node logs {id}`.")?;
                 }
@@ -63,15 +46,7 @@ pub async fn run(target: &Target, job: JobArgs, output: OutputArgs, local: bool,
                 );
                 let share = Share { name: None, slots: share.slots, memory: share.memory, exec: true };
                 let alone = Alone::start(share, &output.workspace())?;
-                let mut client = alone.connect().await?;
-                let outcome = async {
-                    let mut sender = Sender::new(plan, id, true)?;
-                    sender.send(&mut client).await?;
-                    target.forget_last();
-                    note(format!("Running on this machine alone{reason}."));
-                    collect(&mut client, &sender, &mut output, Some(alone.store()), target.json).await
-                };
-                let outcome = outcome.await;
+                let outcome = on_this_machine(target, &alone, reason, Sender::new(plan, id, true)?, &mut output).await;
                 logs = last_logs(&alone, id).await.unwrap_or_default();
                 outcome?
             }
@@ -92,6 +67,47 @@ pub async fn run(target: &Target, job: JobArgs, output: OutputArgs, local: bool,
     note(format!("Done in {}: {maps}, {reduces}.", duration(start.elapsed())));
     view.counters.iter().for_each(|(name, count)| note(format!("  {name}: {count}")));
     if target.json { report::job(&view, true) } else { Ok(()) }
+}
+
+async fn on_cluster(
+    target: &Target,
+    route: &mut Route<'_>,
+    mut client: Client,
+    mut sender: Sender,
+    output: &mut Output,
+) -> Result<Progress> {
+    let mut is_new = true;
+    loop {
+        let outcome = async {
+            sender.send(&mut client).await?;
+            if std::mem::take(&mut is_new) {
+                target.remember(sender.id);
+                note(format!("Running job {} on the cluster.", sender.id));
+            }
+            collect(&mut client, &sender, output, None, target.json).await
+        };
+        match outcome.await {
+            Err(error) if matches!(error.downcast_ref(), Some(Error::Disconnected)) => {
+                note("Its node is out of touch; looking for another to carry on through.");
+                client = route.reconnect().await?;
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
+async fn on_this_machine(
+    target: &Target,
+    alone: &Alone,
+    reason: &str,
+    mut sender: Sender,
+    output: &mut Output,
+) -> Result<Progress> {
+    let mut client = alone.connect().await?;
+    sender.send(&mut client).await?;
+    target.forget_last();
+    note(format!("Running on this machine alone{reason}."));
+    collect(&mut client, &sender, output, Some(alone.store()), target.json).await
 }
 
 /// A node whose cluster can work, or else why this machine works alone.

@@ -90,7 +90,7 @@ impl Sender {
             self.is_read = self.unsent.is_none();
         }
         if !self.is_read_in_place && !self.is_sealed {
-            self.originals.confirm()?;
+            self.originals.confirm(self.chunks.values())?;
         }
         client.add(self.first, Vec::new(), true).await?;
         self.is_sealed = true;
@@ -99,7 +99,7 @@ impl Sender {
 
     /// Fails if tasks may have read two versions of a file.
     pub fn confirm(&self) -> Result<()> {
-        if self.is_read_in_place { self.originals.confirm() } else { Ok(()) }
+        if self.is_read_in_place { self.originals.confirm(self.chunks.values()) } else { Ok(()) }
     }
 
     /// Sends chunks again that the cluster has lost. The node checks that they are what they were.

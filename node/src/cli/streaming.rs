@@ -6,10 +6,12 @@ use std::str::FromStr;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Parser;
+use mr_job::limits::REDUCERS;
 
 use super::args::{Cli, Command, Target};
 use super::run;
 use super::text::note;
+use crate::disk;
 use crate::task::shell::Shell;
 use crate::task::shell::hadoop::{Hadoop, KeyFields, KeySpec};
 
@@ -26,7 +28,8 @@ const NAMES: [(&str, &[&str]); 8] = [
 ];
 
 /// Parts of the names of settings that would change the result.
-const SIGNIFICANT: [&str; 7] = [
+const SIGNIFICANT: [&str; 8] = [
+    "basename",
     ".class",
     "fieldsel",
     "linespermap",
@@ -35,6 +38,9 @@ const SIGNIFICANT: [&str; 7] = [
     "outputformat.compress",
     "mapred.output.compress",
 ];
+
+/// The extensions of scripts that an interpreter is given.
+const SCRIPTS: [&str; 9] = ["py", "sh", "pl", "rb", "R", "js", "awk", "php", "lua"];
 
 /// Settings, from which those that are understood are taken.
 #[derive(Default)]
@@ -90,7 +96,11 @@ impl Settings {
             map_output: self.key_fields("map")?,
             reduce_output: self.key_fields("reduce")?,
             reduce_input_separator: self.separator("stream.reduce.input.field.separator"),
-            output_separator: self.separator("mapreduce.output.textoutputformat.separator"),
+            output_separator: self
+                .0
+                .remove("mapreduce.output.textoutputformat.separator")
+                .unwrap_or("\t".into())
+                .replace("\\t", "\t"),
             key_separator: self.separator("mapreduce.map.output.key.field.separator"),
             parts: by_fields.then_some(parts),
             order: if in_order { order } else { Vec::new() },
@@ -110,7 +120,9 @@ fn flags(arguments: Vec<String>) -> Result<Vec<(String, String)>> {
         let joined = word.strip_prefix("-D").filter(|setting| !setting.is_empty()).map(|setting| ("-D", setting));
         flags.push(match joined.or(word.split_once('=').filter(|(flag, _)| flag.starts_with("--"))) {
             Some((flag, value)) => (flag.to_owned(), value.to_owned()),
-            None if ["--local", "-verbose"].contains(&word.as_str()) => (word, String::new()),
+            None if ["--local", "--json", "-verbose", "-help", "--help", "-h"].contains(&word.as_str()) => {
+                (word, String::new())
+            }
             None if word.starts_with('-') => {
                 (word.clone(), arguments.next().with_context(|| format!("{word} needs a value"))?)
             }
@@ -128,16 +140,33 @@ fn flags(arguments: Vec<String>) -> Result<Vec<(String, String)>> {
     Ok(flags)
 }
 
-/// A command that starts with the path of a local script runs the shipped copy, which is found first.
-fn shipped(command: String, files: &mut Vec<(PathBuf, Option<String>)>) -> String {
-    let first = Path::new(command.split_whitespace().next().unwrap_or_default());
-    let name = first.file_name().unwrap_or_default().to_string_lossy();
-    let is_listed = files.iter().any(|(path, alias)| alias.is_none() && path.file_name() == first.file_name());
-    if !first.is_file() || first.is_absolute() && !is_listed {
-        return command;
+/// Ships the local scripts that a command names, each under the path that the command has for it where that can be.
+fn shipped(mut command: String, files: &mut Vec<(PathBuf, Option<String>)>) -> String {
+    let words: Vec<_> =
+        command.split([' ', '|', ';', '&', '"', '\'']).filter(|word| !word.is_empty()).map(String::from).collect();
+    for (index, word) in words.iter().enumerate() {
+        let path = Path::new(word.strip_prefix("./").unwrap_or(word));
+        let is_script = index == 0 || path.extension().is_some_and(|end| SCRIPTS.iter().any(|known| end == *known));
+        let is_listed = files.iter().any(|(listed, alias)| alias.is_none() && listed.file_name() == path.file_name());
+        let is_named =
+            is_listed && path.iter().count() == 1 || files.iter().any(|(_, alias)| alias.as_deref() == path.to_str());
+        if !is_script || is_named || !path.is_file() || path.is_absolute() && !is_listed {
+            continue;
+        }
+        if disk::stays_inside(path) {
+            files.push((path.to_owned(), Some(path.display().to_string())));
+        } else {
+            files.extend((!is_listed).then(|| (path.to_owned(), None)));
+            command = command.replace(word, &path.file_name().unwrap_or_default().to_string_lossy());
+        }
     }
-    files.extend((!is_listed).then(|| (first.to_owned(), None)));
-    command.replacen(&*first.to_string_lossy(), &name, 1)
+    command
+}
+
+/// A path on this machine.
+fn local(path: &str) -> Result<String> {
+    ensure!(!path.starts_with("hdfs:"), "{path} is in HDFS, which mr-node does not use; give a path on this machine");
+    Ok(path.strip_prefix("file://").unwrap_or(path).to_owned())
 }
 
 pub async fn run(mut target: Target, arguments: Vec<String>) -> Result<()> {
@@ -146,8 +175,13 @@ pub async fn run(mut target: Target, arguments: Vec<String>) -> Result<()> {
     for (flag, value) in flags(arguments)? {
         match flag.as_str() {
             "-input" if Path::new(&value).exists() => inputs.push(value),
-            "-input" => inputs.extend(value.split(',').map(String::from)),
-            "-output" => line.push(format!("--output={value}")),
+            "-input" => inputs.extend(value.split(',').map(local).collect::<Result<Vec<_>>>()?),
+            "-output" => line.push(format!("--output={}", local(&value)?)),
+            "-inputformat" if names_class(&value, "TextInputFormat") => {}
+            "-outputformat" if names_class(&value, "TextOutputFormat") => {}
+            "-help" | "--help" | "-h" => drop(Cli::parse_from(["mr-node", "help", "streaming"])),
+            "--json" => target.json = true,
+            "-cmdenv" if value.find('=').is_none_or(|at| at == 0) => bail!("-cmdenv takes NAME=VALUE, not {value}"),
             "-mapper" | "-combiner" | "-reducer" => drop(commands.insert(flag, value)),
             "-file" => files.push((value.into(), None)),
             "-files" => files.extend(value.split(',').map(|file| {
@@ -189,6 +223,7 @@ pub async fn run(mut target: Target, arguments: Vec<String>) -> Result<()> {
         command("-reducer", "IdentityReducer")?,
     );
     let reducers = settings.take::<u32>("mapreduce.job.reduces")?.unwrap_or(1);
+    ensure!(reducers <= REDUCERS, "a job can have at most {REDUCERS} reduce tasks");
     let (map_only, name) =
         (reducers == 0 || reducer.as_deref() == Some("NONE"), settings.0.remove("mapreduce.job.name"));
     let shell = Shell {
@@ -201,7 +236,8 @@ pub async fn run(mut target: Target, arguments: Vec<String>) -> Result<()> {
     };
     for (name, value) in &settings.0 {
         ensure!(
-            value == "false" || !SIGNIFICANT.iter().any(|part| name.contains(part)),
+            name.contains("compress") && value.eq_ignore_ascii_case("false")
+                || !SIGNIFICANT.iter().any(|part| name.contains(part)),
             "{name} would change the result, and is not supported; leave it out"
         );
         note(format!("The setting {name} is ignored, apart from being in the commands' environment."));

@@ -4,6 +4,7 @@
 //! they are committed in the new one, because the only node that applied a job may be dead.
 
 mod membership;
+mod narrator;
 #[cfg(test)]
 mod simulator;
 #[cfg(test)]
@@ -19,6 +20,8 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
+
+pub use narrator::narrate;
 
 use crate::disk::{self, Fingerprint};
 use crate::p2p::{Net, NodeId};

@@ -29,6 +29,12 @@ impl Chunk {
         Ok((chunk, splits))
     }
 
+    /// Fails unless its bytes are still what they were.
+    pub fn confirm(&self) -> Result<()> {
+        ensure!(Self::of(self.sources.clone())?.hash == self.hash, super::witness::changed(&self.sources[0].file));
+        Ok(())
+    }
+
     /// A chunk that holds one split.
     pub fn of_one(lines: Vec<Lines>) -> Result<(Self, Split)> {
         Self::pack(vec![lines]).map(|(chunk, mut splits)| (chunk, splits.remove(0)))

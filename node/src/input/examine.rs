@@ -6,7 +6,7 @@ use std::io::Read;
 use anyhow::{Context, Result, ensure};
 use encoding_rs::{Encoding, UTF_8};
 use mr_job::protocol::{Extent, Lines};
-use mr_job::reading::{self, Compression, Form, Rows};
+use mr_job::reading::{self, Compression, Cursor, Form};
 
 use super::{Found, Witness, header};
 
@@ -49,9 +49,9 @@ pub fn examine(Found { path, name, is_result }: Found, options: Options) -> Resu
     lines.form.skip = if marked.is_some() { BOM } else { 0 };
 
     if options.skip_lines > 0 {
-        let mut rows = Rows::open(&lines, b',')?;
-        rows.skip_lines(options.skip_lines)?;
-        (lines.form.skip, lines.first_line) = (lines.form.skip + rows.offset, rows.line);
+        let mut cursor = Cursor::open(&lines, 8 << 10)?;
+        cursor.skip_lines(options.skip_lines)?;
+        (lines.form.skip, lines.first_line) = (lines.form.skip + cursor.offset, cursor.line);
     }
     if options.csv {
         header::take(&mut lines, options.delimiter)?;
@@ -71,6 +71,11 @@ pub fn examine_all(found: Vec<Found>, options: Options) -> Result<Vec<(Lines, Wi
         let threads: Vec<_> = found.chunks(share).map(|files| scope.spawn(|| examine_each(files))).collect();
         threads.into_iter().flat_map(|thread| thread.join().expect("examining does not panic")).collect()
     })
+}
+
+/// Walks through a file's bytes as they are stored, which is where it is cut.
+pub(super) fn stored(file: &Lines, buffer: usize) -> Result<Cursor> {
+    Cursor::open(&Lines { form: Form::default(), ..file.clone() }, buffer)
 }
 
 /// Whether reading can start after any line end in the stored bytes.

@@ -42,7 +42,7 @@ fn read(lines: &Lines, delimiter: u8) -> Result<Option<Reading>> {
     let Some(line) = rows.next_row()? else { return Ok(None) };
     let name = |field| reading::text(field, &lines.file, line).map(|name| name.trim().to_owned());
     let columns = rows.fields().map(name).collect::<Result<_>>()?;
-    let end = (rows.offset, rows.line);
+    let end = (rows.cursor.offset, rows.cursor.line);
     let next = || rows.next_row().ok()?.map(|_| rows.fields().map(|field| !field.is_empty()).collect());
     let below = std::iter::from_fn(next).take(ROWS).collect();
     Ok(Some(Reading { csv: Csv { delimiter, columns }, line, end, below }))

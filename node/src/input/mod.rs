@@ -8,7 +8,7 @@ mod examine;
 mod files;
 mod header;
 mod sample;
-mod scanner;
+
 mod splitter;
 #[cfg(test)]
 mod tests;

@@ -5,7 +5,7 @@
 use anyhow::Result;
 use mr_job::protocol::{Extent, Lines};
 
-use super::scanner::Scanner;
+use super::examine::stored;
 use super::{can_be_cut, size};
 use crate::limits;
 
@@ -40,15 +40,15 @@ pub fn sample(files: &[Lines], reducers: u32, whole_files: bool) -> Result<Vec<L
 fn window(file: &Lines, start: u64, len: u64) -> Result<Option<Lines>> {
     let within = |start, len| Extent { offset: file.extent.offset + start, len, path: file.extent.path.clone() };
     let reach = (file.extent.len - start).min(64 * WINDOW);
-    let mut scanner =
-        Scanner::open(&Lines { extent: within(start, reach), first_line: 0, ..file.clone() }, 2 * WINDOW as usize)?;
+    let mut cursor =
+        stored(&Lines { extent: within(start, reach), first_line: 0, ..file.clone() }, 2 * WINDOW as usize)?;
     if start > 0 {
-        scanner.skip_line()?;
+        cursor.skip_lines(1)?;
     }
-    let from = scanner.offset;
-    scanner.skip_bytes(len - 1)?;
-    let is_whole = scanner.skip_line()? || start + reach == file.extent.len;
-    let first_line = file.first_line + start * scanner.line / scanner.offset;
-    let extent = within(start + from, scanner.offset - from);
+    let from = cursor.offset;
+    cursor.skip_bytes(len - 1)?;
+    let is_whole = cursor.skip_lines(1)? || start + reach == file.extent.len;
+    let first_line = file.first_line + start * cursor.line / cursor.offset;
+    let extent = within(start + from, cursor.offset - from);
     Ok((is_whole && extent.len > 0).then(|| Lines { extent, first_line, ..file.clone() }))
 }

@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 
 use anyhow::{Result, ensure};
 use mr_job::protocol::{Extent, Lines};
-use mr_job::reading::Rows;
+use mr_job::reading::{Cursor, Rows};
 
-use super::scanner::Scanner;
+use super::examine::stored;
 use super::{SplitBy, can_be_cut, size, weight};
 use crate::limits;
 
@@ -20,7 +20,7 @@ pub struct Splitter {
 }
 
 enum Cutter {
-    Lines(Scanner),
+    Lines(Box<Cursor>),
     Rows(Box<Rows>),
 }
 
@@ -28,30 +28,28 @@ impl Cutter {
     fn open(file: &Lines) -> Result<Self> {
         Ok(match &file.form.csv {
             Some(csv) => Self::Rows(Box::new(Rows::open(file, csv.delimiter)?)),
-            None => Self::Lines(Scanner::open(file, 128 << 10)?),
+            None => Self::Lines(Box::new(stored(file, 128 << 10)?)),
         })
     }
 
     /// The bytes passed so far, and the number of the next line.
     fn position(&self) -> (u64, u64) {
         match self {
-            Self::Lines(scanner) => (scanner.offset, scanner.line),
-            Self::Rows(rows) => (rows.offset, rows.line),
+            Self::Lines(cursor) => (cursor.offset, cursor.line),
+            Self::Rows(rows) => (rows.cursor.offset, rows.cursor.line),
         }
     }
 
     /// Passes whole records until they make up at least `bytes`, and at least `records`.
     fn advance(&mut self, bytes: u64, mut records: u64) -> Result<()> {
         match self {
-            Self::Lines(scanner) => {
-                scanner.skip_bytes(bytes - 1)?;
-                while records > 0 && scanner.skip_line()? {
-                    records -= 1;
-                }
+            Self::Lines(cursor) => {
+                cursor.skip_bytes(bytes - 1)?;
+                cursor.skip_lines(records)?;
             }
             Self::Rows(rows) => {
-                let end = rows.offset + bytes;
-                while (rows.offset < end || records > 0) && rows.next_row()?.is_some() {
+                let end = rows.cursor.offset + bytes;
+                while (rows.cursor.offset < end || records > 0) && rows.next_row()?.is_some() {
                     records = records.saturating_sub(1);
                 }
             }

@@ -6,7 +6,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result};
 
 /// Bytes that are compared at each end of a file that has grown.
 const END: u64 = 4 << 10;
@@ -14,7 +14,7 @@ const END: u64 = 4 << 10;
 /// What a file was like when it was listed.
 pub struct Witness {
     name: String,
-    pub(super) path: PathBuf,
+    pub path: PathBuf,
     pub(super) len: u64,
     inode: u64,
     modified: SystemTime,
@@ -40,16 +40,19 @@ impl Witness {
         Ok((Self { name, path, len: now.len(), inode: now.ino(), modified: now.modified()?, ends }, head))
     }
 
-    /// Fails unless the file is as it was, or has only grown.
-    pub fn confirm(&self) -> Result<()> {
+    /// Fails unless the file is as it was, or seems only to have grown. Returns whether it has.
+    pub fn confirm(&self) -> Result<bool> {
         let look = || {
-            let now = std::fs::metadata(&self.path)?;
-            let is_untouched = now.len() == self.len && now.modified()? == self.modified;
-            let has_grown =
-                || io::Result::Ok(now.len() > self.len && ends(&File::open(&self.path)?, self.len)?.1 == self.ends);
-            io::Result::Ok(now.ino() == self.inode && (is_untouched || has_grown()?))
+            let now = std::fs::metadata(&self.path).ok().filter(|now| now.ino() == self.inode)?;
+            if now.len() == self.len {
+                return (now.modified().ok()? == self.modified).then_some(false);
+            }
+            (now.len() > self.len && ends(&File::open(&self.path).ok()?, self.len).ok()?.1 == self.ends).then_some(true)
         };
-        ensure!(look().unwrap_or(false), "{} was changed while the job read it; run the job again", self.name);
-        Ok(())
+        look().with_context(|| changed(&self.name))
     }
+}
+
+pub(super) fn changed(name: &str) -> String {
+    format!("{name} was changed while the job read it; run the job again")
 }

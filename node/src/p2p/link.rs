@@ -58,6 +58,10 @@ impl Net {
         let Admitted { peer, lane, mut muxer, first } = admitted;
         let (net, node, serial, close) = (self.clone(), NodeId::from(peer), rand::random(), CancellationToken::new());
         if lane != Lane::Client {
+            // It may have been one until it switched keys.
+            remote
+                .filter(|remote| !remote.ip().is_loopback())
+                .inspect(|remote| _ = self.0.strangers.lock().unwrap().remove(&remote.ip().to_string()));
             let link = Link { serial, lane, opener: muxer.opener.clone(), close: close.clone() };
             self.0.links.lock().unwrap().entry(node).or_default().push(link);
         }

@@ -1,4 +1,4 @@
-//! Puts all that members propose at about the same time into one entry, on the leader.
+//! Puts all that is proposed at about the same time into one entry: each node its own, then the leader all of theirs.
 
 use std::time::Duration;
 

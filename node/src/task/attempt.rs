@@ -8,7 +8,8 @@ use mr_job::protocol::{Bounds, Extent, Hash, Lines, Order, Product, Setting, Wor
 use tempfile::TempPath;
 use tokio::time::sleep;
 
-use super::runner::{Pool, Printed};
+use super::printed::Printed;
+use super::runner::Pool;
 use super::state::Outcome;
 use super::{AttemptId, JobId, Phase, Program, Role, Site, Spec, State, TaskId, shell};
 use crate::blob::{Gathered, Unfetched};
@@ -185,21 +186,26 @@ fn lines(site: &Site, job: JobId, split: Split) -> Result<Vec<Lines>> {
         Split::InPlace(lines) => site.net.is_none().then_some(lines).context("a node reads no paths that it is sent"),
         Split::Chunk { blob, pieces } => {
             let store = &site.blobs.store;
-            let stored = || vec![Extent { path: store.path(blob), offset: 0, len: u64::MAX }];
-            let chunk = store.loans.get(blob, &Role::Input.pin(job)).unwrap_or_else(stored);
-            let in_chunk = |Piece { file, first_line, mut offset, len, form }| {
-                for extent in &chunk {
-                    if offset.saturating_add(len) <= extent.len {
-                        let extent = Extent { path: extent.path.clone(), offset: extent.offset + offset, len };
-                        return Ok(Lines { extent, file, first_line, form });
-                    }
-                    offset = offset.saturating_sub(extent.len);
-                }
-                Err(anyhow!("{file} is not in its chunk"))
+            let lent = store.loans.get(blob, &Role::Input.pin(job)).unwrap_or_default();
+            let in_chunk = |Piece { file, first_line, offset, len, form }| {
+                let extent =
+                    within(&lent, offset, len).unwrap_or_else(|| Extent { path: store.path(blob), offset, len });
+                Lines { extent, file, first_line, form }
             };
-            pieces.into_iter().map(in_chunk).collect()
+            Ok(pieces.into_iter().map(in_chunk).collect())
         }
     }
+}
+
+/// Where a range of some extents, end to end, lies in one of them.
+fn within(extents: &[Extent], mut offset: u64, len: u64) -> Option<Extent> {
+    for extent in extents {
+        if offset.saturating_add(len) <= extent.len {
+            return Some(Extent { path: extent.path.clone(), offset: extent.offset + offset, len });
+        }
+        offset = offset.checked_sub(extent.len)?;
+    }
+    None
 }
 
 /// A slot's share of `--memory`, less an eighth for the runner's code and small buffers.

@@ -82,17 +82,19 @@ async fn keep_owning_up(site: &Site) -> Infallible {
             () = site.blobs.store.missed() => {}
         }
         site.log
-            .propose(
-                site.log.read(|state| losses(state, node, |blob| store.has(blob) || store.loans.any(blob).is_some())),
-            )
+            .propose(site.log.read(|state| {
+                losses(state, node, |job, blob| {
+                    store.has(blob) || store.loans.get(blob, &Role::Input.pin(job)).is_some()
+                })
+            }))
             .await;
     }
 }
 
 /// Reports on the copies that the state takes `node` to hold, and that it does not.
-pub fn losses(state: &State, node: NodeId, has: impl Fn(Hash) -> bool) -> Vec<Command> {
+pub fn losses(state: &State, node: NodeId, has: impl Fn(JobId, Hash) -> bool) -> Vec<Command> {
     let copies = state.jobs.iter().flat_map(|(&job, record)| record.copies.iter().map(move |copy| (job, copy)));
-    let lost = copies.filter(|(_, ((_, blob), holders))| holders.contains(&node) && !has(*blob));
+    let lost = copies.filter(|(job, ((_, blob), holders))| holders.contains(&node) && !has(*job, *blob));
     lost.map(|(job, (&(role, blob), _))| Command::Drop { job, role, blob, node }).collect()
 }
 

@@ -8,6 +8,7 @@ pub mod builtin;
 mod coordinator;
 mod ids;
 mod keeper;
+mod printed;
 mod runner;
 mod scheduler;
 pub mod script;
@@ -30,7 +31,7 @@ pub use ids::{AttemptId, JobId, Nonce, Phase, TaskId};
 pub use runner::own_command;
 pub use spec::{Browsers, Intent, NodeInfo, Program, Spec};
 pub use state::{Attempt, AttemptState, Command, Event, Job, Node, Role, Stage, State};
-pub use tab::lend;
+pub use tab::serve_tab;
 pub use waiting::{quiet, waiting};
 #[cfg(test)]
 pub use {
@@ -48,7 +49,7 @@ use crate::raft::Log;
 pub struct Site {
     pub log: Log<State>,
     pub blobs: Blobs,
-    /// `None` for a machine that works alone, which is the only kind that reads files in place.
+    /// `None` for a machine that works alone, which is the only kind that takes splits that name files.
     pub net: Option<Net>,
     pub info: NodeInfo,
     /// Bytes for the node and all its runners.

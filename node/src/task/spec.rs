@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::Nonce;
 use super::shell::Shell;
 use crate::input::Split;
+use crate::limits;
 use crate::p2p::NodeId;
 
 /// A job as it was submitted, apart from its splits.
@@ -44,7 +45,7 @@ pub enum Program {
     #[default]
     BuiltIn,
     Script(Split),
-    Shell(Shell),
+    Shell(Box<Shell>),
     Executable {
         blob: Hash,
         platform: String,
@@ -59,6 +60,12 @@ pub enum Browsers {
 }
 
 impl Spec {
+    pub fn check_params(params: &Params) -> anyhow::Result<()> {
+        let size: usize = params.iter().map(|(name, value)| name.len() + value.len()).sum();
+        anyhow::ensure!(size <= limits::PARAMS, "the parameters are over {} KiB together", limits::PARAMS >> 10);
+        Ok(())
+    }
+
     /// The script and the side files.
     pub fn splits(&self) -> impl Iterator<Item = &Split> {
         let script = if let Program::Script(source) = &self.program { Some(source) } else { None };

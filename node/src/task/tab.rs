@@ -23,8 +23,6 @@ use crate::limits;
 use crate::p2p::NodeId;
 
 const PULSE: Duration = Duration::from_secs(1);
-/// Bytes of `--memory` that each slot must be left with, for a tab to be given more.
-const SLOT_MEMORY: u64 = 4 * limits::SLOT_MEMORY;
 
 #[derive(Clone)]
 pub(super) struct Tab {
@@ -36,9 +34,9 @@ pub(super) struct Tab {
 }
 
 /// Counts a tab among the node's for as long as it lives.
-struct Seat<'a>(&'a Site, NodeId);
+struct Presence<'a>(&'a Site, NodeId);
 
-impl Drop for Seat<'_> {
+impl Drop for Presence<'_> {
     fn drop(&mut self) {
         self.0.tabs.send_modify(|tabs| _ = tabs.remove(&self.1));
     }
@@ -60,14 +58,19 @@ impl Drop for Ticket<'_> {
     }
 }
 
+/// How many more slots the node's memory has room for.
+fn spare_slots(site: &Site) -> u32 {
+    let fitting = site.memory.saturating_sub(limits::NODE_MEMORY) / limits::TAB_SLOT_MEMORY;
+    fitting.saturating_sub(site.all_slots().into()) as u32
+}
+
 /// Gives a tab tasks until it goes or falls silent.
-pub async fn lend(site: &Site, name: &str, slots: u32, from: impl Stream<Item = String>, to: impl Sink<String>) {
-    let (id, fitting) = (NodeId(rand::random()), site.memory.saturating_sub(limits::NODE_MEMORY) / SLOT_MEMORY);
-    let slots = slots.min(limits::TAB_SLOTS).min(fitting.saturating_sub(site.all_slots().into()) as u32);
+pub async fn serve_tab(site: &Site, name: &str, slots: u32, from: impl Stream<Item = String>, to: impl Sink<String>) {
+    let (id, slots) = (NodeId(rand::random()), slots.min(limits::TAB_SLOTS).min(spare_slots(site)));
     if !site.tabs.send_if_modified(|tabs| tabs.len() < limits::TABS && tabs.insert(id, slots).is_none()) {
         return;
     }
-    let (_seat, (outgoing, mut queued)) = (Seat(site, id), mpsc::channel(2));
+    let (_presence, (outgoing, mut queued)) = (Presence(site, id), mpsc::channel(2));
     let tab = Tab { id, slots, outgoing, tickets: Arc::default() };
     let info = NodeInfo {
         name: format!("{name:.40} {:.4}", id.to_string()),
@@ -114,8 +117,9 @@ impl Tab {
         }
     }
 
+    /// A tab that was given no slots is sent away once there is room, so that it comes back for some.
     async fn pulse(&self, site: &Site, info: &NodeInfo) {
-        loop {
+        while self.slots > 0 || spare_slots(site) == 0 {
             let idle = site.log.read(|state| self.idleness(state));
             let pulse = json!({"node": site.info.name, "name": info.name, "slots": self.slots, "idle": idle});
             if self.outgoing.send(format!("0 {pulse}")).await.is_err() {

@@ -415,3 +415,16 @@ fn input_moves_only_when_that_is_quicker_than_waiting_for_the_node_that_has_it()
         assert_eq!(world.queues(), expected);
     }
 }
+
+#[test]
+fn a_slow_reduce_gets_its_backup_only_once_lost_map_output_is_made_again() {
+    let mut world = World::new("abc", 3, 2);
+    "abc".chars().zip(1..).for_each(|(name, output)| world.finish(name, output));
+    world.finish('a', 4);
+    world.lose('c');
+    assert_eq!(world.queues(), "b: reduce-1");
+    world.tick(10_000);
+    assert_eq!(world.queues(), "a: map-2, b: reduce-1");
+    world.finish('a', 3);
+    assert_eq!(world.queues(), "a: reduce-1, b: reduce-1");
+}

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use mr_job::protocol::Hash;
 
-use super::{Job, JobId, Program, Role, Stage, State};
+use super::{AttemptId, Job, JobId, Program, Role, Stage, State};
 use crate::raft::Time;
 
 /// How long an attempt runs before it is worth a word.
@@ -19,7 +19,7 @@ pub fn waiting(state: &State, id: JobId, job: &Job) -> Option<String> {
         return state.short_of(id, Role::Result).find_map(|blob| state.awaited_copy(job, Role::Result, blob));
     }
     let no_input = state.lost_input(id, job).pop_first();
-    let is_running = state.workers().any(|(_, node)| node.queue.iter().any(|attempt| attempt.job == id));
+    let is_running = state.queued(id).next().is_some();
     let is_due = job.pending.range(job.phase().tasks()).next().is_some();
     Some(if job.needs_client() && !state.has_client(job) {
         "the command that started it, which has gone; it is cancelled if that is not back within a minute".to_owned()
@@ -51,9 +51,7 @@ pub fn waiting(state: &State, id: JobId, job: &Job) -> Option<String> {
 
 /// Points out the attempt that has run longest, if that is far longer than its finished siblings or the user expects.
 pub fn quiet(state: &State, id: JobId, job: &Job, now: Time) -> Option<String> {
-    let running = state.workers().flat_map(|(_, node)| &node.queue).filter(|attempt| attempt.job == id);
-    let (task, attempt) =
-        running.filter_map(|&id| Some((id.task, state.attempt(id)?))).min_by_key(|(_, one)| one.start)?;
+    let (AttemptId { task, .. }, attempt) = state.queued(id).min_by_key(|(_, attempt)| attempt.start)?;
     let (age, tally) = (now.since(attempt.start), job.tally(task.0));
     let time = humantime::format_duration(Duration::from_secs(age.as_secs()));
     (age >= QUIET && (tally.pace.is_none() || tally.is_slow(age)))

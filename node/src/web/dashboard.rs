@@ -48,7 +48,7 @@ impl Dashboard {
             .route("/api/cluster", get(cluster))
             .route("/api/examples", get(examples))
             .route("/api/jobs", get(jobs).post(upload::submit).layer(DefaultBodyLimit::disable()))
-            .route("/api/jobs/{id}", get(job))
+            .route("/api/jobs/{id}", get(job).delete(remove))
             .route("/api/jobs/{id}/logs", get(logs))
             .route("/api/jobs/{id}/result", get(results::lines))
             .route("/api/jobs/{id}/download", get(results::download))
@@ -82,7 +82,7 @@ async fn cluster(State(Dashboard { server, links, .. }): State<Dashboard>) -> Re
     let mut view = json!(server.own_status()?);
     server.site.log.read(|state| {
         let tabs = state.workers().filter_map(|(_, tab)| {
-            let (info, running) = (&tab.info, tab.info.slots.min(tab.queue.len() as u32));
+            let (info, running) = (&tab.info, tab.running());
             Some(json!({"name": info.name, "node": state.name(info.host?), "slots": info.slots, "running": running}))
         });
         (view["volunteers"], view["events"]) = (tabs.collect(), json!(state.events));
@@ -115,4 +115,8 @@ async fn logs(
 
 async fn cancel(State(web): State<Dashboard>, Known(id): Known) -> Result<Json<Value>, Error> {
     web.server.cancel(id).await.map(|()| Json(json!({})))
+}
+
+async fn remove(State(web): State<Dashboard>, Known(id): Known) -> Result<Json<Value>, Error> {
+    web.server.remove(id).await.map(|()| Json(json!({})))
 }

@@ -9,7 +9,7 @@ pub(super) async fn report(State(Dashboard { server, .. }): State<Dashboard>) ->
     let (status, usage, me) = (server.own_status()?, server.usage(), server.site.me());
     let head = |name: &str, help: &str| format!("# HELP mr_{name} {help}\n# TYPE mr_{name} gauge\n");
     Ok(server.site.log.read(|state| {
-        let own = state.nodes.get(&me).map_or(0, |node| node.queue.len()).min(server.site.info.slots as usize);
+        let own = state.nodes.get(&me).map_or(0, |node| node.running());
         let gauges = [
             ("leader", "Whether this node leads.", u64::from(server.site.log.is_leading())),
             ("has_leader", "Whether this node is in touch with a leader.", status.leader.is_some().into()),
@@ -18,7 +18,7 @@ pub(super) async fn report(State(Dashboard { server, .. }): State<Dashboard>) ->
             ("nodes_missing", "Nodes that are missing.", status.nodes.iter().filter(|node| !node.alive).count() as u64),
             ("volunteers", "Tabs that this node serves.", state.tabs_of(me).count() as u64),
             ("slots", "This node's slots.", server.site.info.slots.into()),
-            ("slots_busy", "This node's slots that are running a task.", own as u64),
+            ("slots_busy", "This node's slots that are running a task.", own.into()),
             (
                 "tasks_pending",
                 "Tasks that have yet to start.",

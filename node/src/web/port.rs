@@ -118,7 +118,7 @@ pub(super) fn page(path: &str) -> Response {
     let kind = match path.rsplit('.').next() {
         Some("html") => "text/html; charset=utf-8",
         Some("css") => "text/css; charset=utf-8",
-        Some("svg") => "image/svg+xml",
+
         _ => "text/javascript; charset=utf-8",
     };
     match Pages::get(path) {

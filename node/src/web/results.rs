@@ -15,8 +15,8 @@ use tokio::task::block_in_place;
 use tokio_util::io::ReaderStream;
 
 use super::dashboard::{Dashboard, Known};
-use crate::api::{Error, Manifest, Server};
-use crate::task::{JobId, Stage};
+use crate::api::{Error, JobState, Manifest, Server};
+use crate::task::JobId;
 
 /// Lines in a page, and the bytes that are shown of each.
 const LINES: usize = 100;
@@ -37,7 +37,7 @@ pub(super) struct Page {
 
 /// The parts that are not empty.
 fn parts(server: &Server, id: JobId) -> Result<Vec<Hash>, Error> {
-    let manifest = server.with_job(id, |_, job| (job.stage == Stage::Done).then(|| Manifest::of(job)))?;
+    let manifest = server.with_job(id, |_, job| (JobState::of(job) == JobState::Done).then(|| Manifest::of(job)))?;
     let manifest = manifest.ok_or_else(|| Error::Refused(format!("job {id} is not done, so it has no result")))?;
     Ok(manifest.parts.into_iter().flatten().collect())
 }

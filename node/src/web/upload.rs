@@ -66,7 +66,13 @@ async fn receive(web: &Dashboard, form: &mut Multipart, folder: &Path) -> Result
                 let is_plain = !["", "-"].contains(&name.as_str()) && disk::stays_inside(name.as_ref());
                 ensure!(is_plain, "a file cannot be named {name:?}; rename it");
                 save(web, field, &folder.join(kind), &name).await?;
-                if kind == "input" { inputs.push(name) } else { options.push(format!("--file=../file/{name}")) }
+                // A side file in a folder is read as `FOLDER/NAME`, as if the folder had been given.
+                let top = format!("--file=../file/{}", name.split('/').next().unwrap_or_default());
+                if kind == "input" {
+                    inputs.push(name)
+                } else {
+                    options.extend((!options.contains(&top)).then_some(top))
+                }
             }
             name if SWITCHES.contains(&name) => options.push(format!("--{name}")),
             name if OPTIONS.contains(&name) => options.push(format!("--{name}={}", text(field).await?)),

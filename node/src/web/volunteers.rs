@@ -25,7 +25,7 @@ struct Offer {
 pub(super) fn routes(site: Site, token: Token, closed: CancellationToken) -> Router {
     let work = async move |Query(offer), upgrade: WebSocketUpgrade| {
         let upgrade = upgrade.max_message_size(limits::TAB_MESSAGE).max_frame_size(limits::TAB_MESSAGE);
-        upgrade.on_upgrade(async move |socket| _ = closed.run_until_cancelled(lend(&site, offer, socket)).await)
+        upgrade.on_upgrade(async move |socket| _ = closed.run_until_cancelled(serve(&site, offer, socket)).await)
     };
     let guarded = Router::new().route("/", get(async || page("volunteer/index.html"))).route("/work", get(work));
     token.guard(guarded).route("/assets/{name}", get(asset))
@@ -39,12 +39,12 @@ async fn asset(Path(name): Path<String>) -> Response {
     }
 }
 
-async fn lend(site: &Site, Offer { name, slots }: Offer, socket: WebSocket) {
+async fn serve(site: &Site, Offer { name, slots }: Offer, socket: WebSocket) {
     let (to, from) = socket.split();
     let to = to.with(|text: String| ready(Ok::<_, axum::Error>(Message::text(text))));
     let from = from.take_while(|message| ready(message.is_ok())).filter_map(|message| match message {
         Ok(Message::Text(text)) => ready(Some(text.to_string())),
         _ => ready(None),
     });
-    task::lend(site, &name, slots.max(1), from, to).await;
+    task::serve_tab(site, &name, slots.max(1), from, to).await;
 }

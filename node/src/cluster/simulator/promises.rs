@@ -101,6 +101,10 @@ impl World {
                     let queued = state.nodes.values().flat_map(|node| &node.queue).filter(|attempt| attempt.job == *id);
                     let done: u32 = [Phase::Map, Phase::Reduce].map(|phase| job.tally(phase).done).iter().sum();
                     assert_eq!(queued.count(), running, "job {id} has an attempt that no node has");
+                    assert!(
+                        job.tasks.values().all(|task| task.attempts.len() < 25),
+                        "job {id} tries a task without end"
+                    );
                     let busy = job.tasks.values().filter(|task| task.running().next().is_some()).count();
                     assert_eq!(done as usize + busy + job.pending.len(), job.tasks.len(), "job {id} has lost a task");
                 }

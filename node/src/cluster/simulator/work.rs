@@ -108,7 +108,7 @@ impl World {
             return None;
         };
         // Some first attempts hang for as long as the trouble lasts, so that backups race them.
-        if self.troubled && id.number == 1 && (id.job.0 + u64::from(id.task.1)) % 7 == 0 && self.chance(0.99) {
+        if self.troubled && id.number == 1 && (id.job.0 + u64::from(id.task.1)).is_multiple_of(7) && self.chance(0.99) {
             return None;
         }
         if self.troubled && self.chance(0.7) {
@@ -137,7 +137,8 @@ impl World {
             return;
         }
         let has = |blob| machine.blobs.contains_key(&blob);
-        let (mut reports, duties) = (task::losses(&process.state, node, has), task::duties(&process.state, node, has));
+        let (mut reports, duties) =
+            (task::losses(&process.state, node, |_, blob| has(blob)), task::duties(&process.state, node, has));
         for duty @ (job, role, blob) in duties {
             if self.machines[at].blobs.contains_key(&blob) || self.fetch(at, duty) == Some(true) {
                 self.store(at, duty, true);

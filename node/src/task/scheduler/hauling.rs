@@ -39,10 +39,7 @@ pub(super) fn haul(job: &Job, task: TaskId, offer: &Offer) -> u64 {
 /// Microseconds that a task of the job's current phase takes: going by those that are done or, until there are
 /// some, at least as long as the oldest has run.
 pub(super) fn pace(state: &State, id: JobId, job: &Job, phase: Phase, now: Time) -> u64 {
-    let oldest = || {
-        let running = state.workers().flat_map(|(_, node)| &node.queue).filter(|attempt| attempt.job == id);
-        running.filter_map(|&attempt| Some(now.since(state.attempt(attempt)?.start).as_micros() as u64)).max()
-    };
+    let oldest = || state.queued(id).map(|(_, attempt)| now.since(attempt.start).as_micros() as u64).max();
     job.tally(phase).pace.or_else(oldest).unwrap_or(0).max(SHORTEST)
 }
 

@@ -24,7 +24,7 @@ impl Scheduler {
     /// The commands to commit. They must be applied to `state` before it is asked again.
     pub fn plan(&mut self, state: &State, now: Time, is_connected: &impl Fn(NodeId) -> bool) -> Vec<Command> {
         let mut commands = self.liveness.plan(state, now, is_connected);
-        commands.extend(recovery::plan(state));
+        commands.extend(recovery::plan(state, now));
         // Both of those change what can be placed.
         if commands.is_empty() {
             let mut offers = offer::Offer::all(state, is_connected);

@@ -36,7 +36,8 @@ enum Round {
 }
 
 enum Placed {
-    Yes(Command),
+    /// On the offer at this index.
+    Yes(AttemptId, usize),
     /// A slot could take it, if one were free.
     NoRoom,
     Nothing,
@@ -56,7 +57,9 @@ pub(super) fn plan(state: &State, now: Time, offers: &mut [Offer], hauling: &mut
             // A job with nothing running gets the next free slot, wherever that is.
             let at_home = round == Round::Home && asking[next].running > 0;
             match asking[next].place(offers, deepest, at_home, hauling, now) {
-                Placed::Yes(command) => commands.push(command),
+                Placed::Yes(attempt, at) => {
+                    commands.push(Command::Assign { attempt, node: offers[at].id, session: offers[at].node.session })
+                }
                 outcome => {
                     // Others must not fill the queues that this one is waiting to see drain.
                     deepest = if matches!(outcome, Placed::NoRoom) && !at_home { 1 } else { deepest };
@@ -146,7 +149,7 @@ impl<'a> Demand<'a> {
             offer.jobs.push(self.id);
             self.running += 1;
             let attempt = AttemptId { job: self.id, task, number: job.tasks[&task].attempts.len() as u32 + 1 };
-            return Placed::Yes(Command::Assign { attempt, node: offer.id, session: offer.node.session });
+            return Placed::Yes(attempt, at);
         }
         outcome
     }

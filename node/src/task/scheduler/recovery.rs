@@ -2,14 +2,21 @@
 
 use std::collections::BTreeSet;
 
+use super::stragglers::needs_backup;
+use crate::raft::Time;
 use crate::task::{AttemptId, Command, Job, JobId, Phase, Role, State};
 
-pub(super) fn plan(state: &State) -> Vec<Command> {
+pub(super) fn plan(state: &State, now: Time) -> Vec<Command> {
     let mut commands = Vec::new();
     for (id, job) in state.active_jobs() {
         commands.extend(redo_lost(state, id, job, Role::Result));
         // A running reduce may have fetched its segments already. If not, it comes back as pending.
-        if job.pending.range(Phase::Reduce.tasks()).next().is_some() {
+        let is_stuck = || {
+            state
+                .queued(id)
+                .any(|(one, attempt)| one.task.0 == Phase::Reduce && needs_backup(state, job, one, attempt, now))
+        };
+        if job.pending.range(Phase::Reduce.tasks()).next().is_some() || is_stuck() {
             commands.extend(redo_lost(state, id, job, Role::Work));
         }
     }

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use super::offer::{Offer, candidates};
+
 use crate::raft::Time;
-use crate::task::{AttemptId, AttemptState, Command, Job, State};
+use crate::task::{Attempt, AttemptId, AttemptState, Command, Job, Phase, Role, State};
 
 /// How long an attempt waits in a queue before an idle slot takes it over.
 const STALLED: Duration = Duration::from_millis(250);
@@ -27,8 +28,12 @@ pub(super) fn plan(state: &State, now: Time, offers: &mut [Offer]) -> Vec<Comman
 
 fn relieve(state: &State, now: Time, offers: &mut [Offer], id: AttemptId, is_queued: bool) -> Option<Command> {
     let (job, attempt) = (state.jobs.get(&id.job)?, state.attempt(id)?);
-    let (age, on_laggard) = (now.since(attempt.start), job.laggards.contains(&attempt.node));
-    let is_due = if is_queued { age >= STALLED } else { may_back_up(job, id) && is_late(job, id, age, on_laggard) };
+    let age = now.since(attempt.start);
+    let is_due = if is_queued {
+        age >= STALLED
+    } else {
+        needs_backup(state, job, id, attempt, now) && has_input(state, job, id)
+    };
     let idle = is_due.then(|| candidates(offers, id.job, job, id.task))?.into_iter();
     let idle = idle.filter(|&at| offers[at].has_room(1) && offers[at].id != attempt.node);
     let offer = &mut offers[idle.min_by_key(|&at| job.laggards.contains(&offers[at].id))?];
@@ -44,13 +49,19 @@ fn relieve(state: &State, now: Time, offers: &mut [Offer], id: AttemptId, is_que
 }
 
 /// A task has one backup at a time, and none after one that failed.
-fn may_back_up(job: &Job, id: AttemptId) -> bool {
-    let task = &job.tasks[&id.task];
+pub(super) fn needs_backup(state: &State, job: &Job, id: AttemptId, attempt: &Attempt, now: Time) -> bool {
+    let (task, tally, age) = (&job.tasks[&id.task], job.tally(id.task.0), now.since(attempt.start));
+    // A tab may seem alive and yet do nothing, so its attempt needs no finished sibling to be late.
+    let is_slow = tally.is_slow(age) || tally.pace.is_none() && state.host(attempt.node) != attempt.node;
+    let is_late =
+        if job.laggards.contains(&attempt.node) { age >= Duration::from_secs(1) } else { age >= BACKUP && is_slow };
     let has_failed =
-        task.attempts[id.number as usize..].iter().any(|later| matches!(later.state, AttemptState::Failed(_)));
-    job.spec.backups && job.phase() == id.task.0 && task.running().count() == 1 && !has_failed
+        || task.attempts[id.number as usize..].iter().any(|later| matches!(later.state, AttemptState::Failed(_)));
+    is_late && job.spec.backups && job.phase() == id.task.0 && task.running().count() == 1 && !has_failed()
 }
 
-fn is_late(job: &Job, id: AttemptId, age: Duration, on_laggard: bool) -> bool {
-    if on_laggard { age >= Duration::from_secs(1) } else { age >= BACKUP && job.tally(id.task.0).is_slow(age) }
+/// The first attempt may have fetched what is now lost.
+fn has_input(state: &State, job: &Job, id: AttemptId) -> bool {
+    let has_segments = id.task.0 != Phase::Reduce || state.short_of(id.job, Role::Work).next().is_none();
+    has_segments && job.inputs(id.task).all(|blob| state.is_within_reach(job, Role::Input, blob))
 }

@@ -9,6 +9,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use mr_job::protocol::Counters;
 use mr_job::{Task, limits};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
 
 use super::workspace::Workspace;
 
@@ -27,9 +29,12 @@ struct Said {
 
 pub(super) struct Running<'a> {
     role: &'a str,
+    script: &'a str,
+    any_exit_will_do: bool,
     workspace: &'a Workspace,
     child: Child,
-    said: Arc<Mutex<Said>>,
+    /// `None` once the command has ended, so that a process that it left behind speaks in no other task's log.
+    said: Arc<Mutex<Option<Said>>>,
     /// Closes when standard error does.
     silent: mpsc::Receiver<()>,
 }
@@ -37,10 +42,11 @@ pub(super) struct Running<'a> {
 impl<'a> Running<'a> {
     pub fn start(
         role: &'a str,
-        script: &str,
+        script: &'a str,
         argument: Option<&OsStr>,
+        any_exit_will_do: bool,
         workspace: &'a Workspace,
-    ) -> Result<(Self, ChildStdin, ChildStdout)> {
+    ) -> Result<(Self, ChildStdin, Printout)> {
         let mut command = Command::new("/bin/sh");
         command
             .args(["-c", script, "sh"])
@@ -53,33 +59,36 @@ impl<'a> Running<'a> {
         else {
             unreachable!("all three are piped")
         };
-        let (said, (speaking, silent)) = (Arc::<Mutex<Said>>::default(), mpsc::channel());
+        let (said, (speaking, silent)) = (Arc::new(Mutex::new(Some(Said::default()))), mpsc::channel());
         let heard = said.clone();
         std::thread::spawn(move || {
             let _speaking = speaking;
             let (mut stderr, mut line) = (BufReader::new(stderr), Vec::new());
             while stderr.by_ref().take(PIECE).read_until(b'\n', &mut line).is_ok_and(|len| len > 0) {
-                heard.lock().unwrap().hear(&line);
+                heard.lock().unwrap().iter_mut().for_each(|said| said.hear(&line));
                 line.clear();
             }
         });
-        Ok((Self { role, workspace, child, said, silent }, stdin, stdout))
+        let printout = Printout { stdout, shell: (!any_exit_will_do).then(|| Pid::from_child(&child)) };
+        Ok((Self { role, script, any_exit_will_do, workspace, child, said, silent }, stdin, printout))
     }
 
     /// Waits for it to exit. `piped` is how feeding and draining it went.
-    pub fn finish(mut self, piped: Result<()>, any_exit_will_do: bool, task: &Task) -> Result<()> {
+    pub fn finish(mut self, piped: Result<()>, task: &Task) -> Result<()> {
         piped?;
         let status = self.child.wait()?;
         let _ = self.silent.recv_timeout(GRACE);
-        let Said { counters, tail } = std::mem::take(&mut *self.said.lock().unwrap());
+        let Said { counters, tail } = self.said.lock().unwrap().take().unwrap_or_default();
         counters.iter().for_each(|(name, &count)| task.count(name, count));
-        if status.success() || any_exit_will_do && status.code().is_some() {
+        if status.success() || self.any_exit_will_do && status.code().is_some() {
             return Ok(());
         }
         let tail = String::from_utf8_lossy(&tail);
-        let advice = match (status.code(), &self.workspace.script_with_crlf) {
-            (Some(126 | 127), Some(name)) => format!("; {name} has Windows (CRLF) line ends, so save it with LF"),
-            (Some(127), None) => "; to ship a script, add --file".to_owned(),
+        let advice = match (status.code(), self.workspace.flaw(self.script)) {
+            (Some(2 | 126 | 127), Some(flaw)) => format!("; {flaw}"),
+            (Some(2 | 127), None) if tail.contains("not found") || tail.contains("No such file") => {
+                "; to ship a script, add --file (-file for `streaming`)".to_owned()
+            }
             (Some(1), _) if tail.is_empty() => {
                 "; if that means no match, as with grep, add `|| [ $? = 1 ]` to it".to_owned()
             }
@@ -88,6 +97,26 @@ impl<'a> Running<'a> {
         let said: String =
             tail.lines().zip(0..).flat_map(|(line, n)| [if n == 0 { ": " } else { " | " }, line.trim()]).collect();
         bail!("the {} ended with {status}{said}{advice}", self.role)
+    }
+}
+
+/// A command's standard output. Like any pipe it ends when all who hold it have, or else when the shell fails.
+pub(super) struct Printout {
+    stdout: ChildStdout,
+    shell: Option<Pid>,
+}
+
+impl Read for Printout {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while let Some(shell) = self.shell
+            && poll(&mut [PollFd::new(&self.stdout, PollFlags::IN)], Some(&Timespec { tv_sec: 1, tv_nsec: 0 }))? == 0
+        {
+            let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+            if waitid(WaitId::Pid(shell), peek)?.is_some_and(|ended| ended.exit_status() != Some(0)) {
+                return Ok(0);
+            }
+        }
+        self.stdout.read(buffer)
     }
 }
 
@@ -122,7 +151,7 @@ pub(super) fn unless_closed(fed: Result<()>) -> Result<()> {
 }
 
 /// Calls `each` with every line that a command prints, without its LF.
-pub(super) fn each_line(stdout: ChildStdout, mut each: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+pub(super) fn each_line(stdout: Printout, mut each: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
     let (mut stdout, mut line) = (BufReader::with_capacity(64 << 10, stdout), Vec::new());
     while stdout.by_ref().take(limits::LINE as u64 + 1).read_until(b'\n', &mut line)? > 0 {
         line.pop_if(|last| *last == b'\n');

@@ -7,18 +7,21 @@ use std::io::{self, BufWriter, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::process::ChildStdin;
 
-use anyhow::{Context, Result};
-use mr_job::engine::{Blocks, Groups, Input, Logic, Shape, Target, Writer};
+use anyhow::{Context, Result, ensure};
+use mr_job::engine::{Groups, Input, Logic, Shape, Target, Writer};
 use mr_job::protocol::Lines;
-use mr_job::{Combine, Task, reading};
+use mr_job::{Combine, Task, limits};
 
-use super::command::{Running, each_line, unless_closed};
+use super::command::{Printout, Running, each_line, unless_closed};
+use super::feed::feed;
 use super::workspace::Workspace;
 use super::{Feed, Shell};
 
 pub(super) struct Commands<'a> {
     pub shell: &'a Shell,
     pub workspace: &'a Workspace,
+    /// Bytes that one run of the combiner may be given.
+    pub batch: usize,
 }
 
 impl Shell {
@@ -37,39 +40,20 @@ impl Shell {
     }
 }
 
-/// Writes a file to a mapper: as lines, as CSV under its header, or as it is.
-fn feed(file: &Lines, to: &mut impl Write) -> Result<()> {
-    if let Some(csv) = &file.form.csv {
-        let needs_quotes = |name: &str| name.contains(['"', '\n', '\r', csv.delimiter.into()]);
-        let quote = |name: &String| {
-            if needs_quotes(name) { format!("\"{}\"", name.replace('"', "\"\"")) } else { name.clone() }
-        };
-        writeln!(
-            to,
-            "{}",
-            csv.columns.iter().map(quote).collect::<Vec<_>>().join(&char::from(csv.delimiter).to_string())
-        )?;
-    }
-    if file.form.csv.is_some() || file.form.binary {
-        return Ok(io::copy(&mut reading::open(file)?, to).map(drop)?);
-    }
-    let mut buffer = Vec::new();
-    let mut blocks = Blocks::open(file, &mut buffer)?;
-    while let Some(block) = blocks.next_block()? {
-        to.write_all(block.bytes)?;
-    }
-    Ok(())
-}
-
 impl Commands<'_> {
-    fn finish(&self, running: Running, piped: Result<()>, task: &Task) -> Result<()> {
-        running.finish(piped, self.shell.hadoop.as_ref().is_some_and(|hadoop| hadoop.any_exit_will_do), task)
+    fn start<'s>(
+        &'s self,
+        role: &'s str,
+        script: &'s str,
+        argument: Option<&[u8]>,
+    ) -> Result<(Running<'s>, ChildStdin, Printout)> {
+        let any_exit_will_do = self.shell.hadoop.as_ref().is_some_and(|hadoop| hadoop.any_exit_will_do);
+        Running::start(role, script, argument.map(OsStr::from_bytes), any_exit_will_do, self.workspace)
     }
 
     fn map_file(&self, file: &Lines, argument: Option<&[u8]>, target: &mut Target, task: &Task) -> Result<()> {
         let (shell, role) = (self.shell, if argument.is_some() { "command" } else { "mapper" });
-        let (running, mut stdin, stdout) =
-            Running::start(role, &shell.mapper, argument.map(OsStr::from_bytes), self.workspace)?;
+        let (running, mut stdin, stdout) = self.start(role, &shell.mapper, argument)?;
         let piped = std::thread::scope(|scope| {
             let feeding = argument.is_none().then(move || scope.spawn(move || unless_closed(feed(file, &mut stdin))));
             each_line(stdout, |line| match target {
@@ -82,39 +66,84 @@ impl Commands<'_> {
             })?;
             feeding.map_or(Ok(()), |feeding| feeding.join().expect("feeding does not panic"))
         });
-        self.finish(running, piped, task)
+        running.finish(piped, task)
     }
 
-    /// Writes groups to a command as lines, and tells `seen` of each key.
-    fn feed_groups(&self, groups: &mut Groups, stdin: ChildStdin, mut seen: impl FnMut(&[u8])) -> Result<()> {
+    /// Writes a pair as a reducer or combiner reads it.
+    #[inline]
+    fn write_pair(&self, key: &[u8], value: &[u8], to: &mut impl Write) -> io::Result<()> {
         let separator = self.shell.hadoop.as_ref().map_or("", |hadoop| &hadoop.reduce_input_separator).as_bytes();
-        let mut stdin = BufWriter::with_capacity(64 << 10, stdin);
-        while let Some((key, mut group)) = groups.next_group()? {
-            seen(key);
-            while let Some(value) = group.next_value()? {
-                [key, separator, value, b"\n"].iter().try_for_each(|part| stdin.write_all(part))?;
-            }
-        }
-        Ok(stdin.flush()?)
+        [key, separator, value, b"\n"].iter().try_for_each(|part| to.write_all(part))
     }
 
-    /// Pipes groups through a command.
+    /// Runs a command on what `feed` writes, and calls `each` with the lines that it prints.
     fn pipe(
         &self,
         (role, script): (&str, &str),
-        groups: &mut Groups,
         task: &Task,
-        seen: impl FnMut(&[u8]),
+        feed: impl FnOnce(&mut BufWriter<ChildStdin>) -> Result<()>,
         each: impl FnMut(&[u8]) -> Result<()> + Send,
     ) -> Result<()> {
-        let (running, stdin, stdout) = Running::start(role, script, None, self.workspace)?;
+        let (running, stdin, stdout) = self.start(role, script, None)?;
         let piped = std::thread::scope(|scope| {
             let draining = scope.spawn(|| each_line(stdout, each));
-            let fed = unless_closed(self.feed_groups(groups, stdin, seen));
+            let mut stdin = BufWriter::with_capacity(64 << 10, stdin);
+            let fed = unless_closed(feed(&mut stdin).and_then(|()| Ok(stdin.flush()?)));
+            drop(stdin);
             draining.join().expect("draining does not panic").and(fed)
         });
-        self.finish(running, piped, task)
+        running.finish(piped, task)
     }
+
+    /// A combiner may print its keys in any order, as awk does, so they are put back in the order that they went in.
+    fn combine_batch(&self, Batch { lines, ranks, .. }: Batch, out: &mut Writer, task: &Task) -> Result<()> {
+        let Some(combiner) = self.shell.combiner.as_ref().filter(|_| !lines.is_empty()) else { return Ok(()) };
+        let (mut printed, mut places) = (Vec::new(), Vec::new());
+        let keep = |line: &[u8]| {
+            let stray = || {
+                format!(
+                    "the combiner printed {:.80?}, and must keep the keys that it reads",
+                    String::from_utf8_lossy(line)
+                )
+            };
+            places.push((*ranks.get(self.shell.split(line).0).with_context(stray)?, printed.len(), line.len()));
+            printed.extend_from_slice(line);
+            ensure!(
+                printed.len() + places.len() * PLACE <= 4 * self.batch + limits::LINE,
+                "the combiner printed far more than it read"
+            );
+            Ok(())
+        };
+        self.pipe(("combiner", combiner), task, |stdin| Ok(stdin.write_all(&lines)?), keep)?;
+        places.sort_unstable();
+        for (_, start, len) in places {
+            let (key, value) = self.shell.split(&printed[start..start + len]);
+            out.record(key, value);
+        }
+        out.check()
+    }
+}
+
+/// Bytes that it takes to keep track of a line, and twice that of a key.
+const PLACE: usize = 32;
+
+/// The input of one run of a combiner.
+#[derive(Default)]
+struct Batch {
+    lines: Vec<u8>,
+    ranks: HashMap<Vec<u8>, usize>,
+    /// About how many bytes it takes, with what the combiner will print.
+    size: usize,
+}
+
+#[inline]
+fn each_pair(groups: &mut Groups, mut each: impl FnMut(&[u8], &[u8]) -> Result<()>) -> Result<()> {
+    while let Some((key, mut group)) = groups.next_group()? {
+        while let Some(value) = group.next_value()? {
+            each(key, value)?;
+        }
+    }
+    Ok(())
 }
 
 impl Logic for Commands<'_> {
@@ -150,40 +179,39 @@ impl Logic for Commands<'_> {
         Ok(self.shell.hadoop.as_ref().map_or(Ordering::Equal, |hadoop| hadoop.compare(a, b)))
     }
 
-    /// A combiner may print its keys in any order, as awk does, so they are put back in the order that they went in.
     fn combine(&self, groups: &mut Groups, out: &mut Writer, task: &Task) -> Result<()> {
-        let Some(combiner) = self.shell.combiner.as_ref().filter(|_| !groups.is_empty()) else { return Ok(()) };
-        let (mut ranks, mut lines) = (HashMap::new(), Vec::new());
-        let seen = |key: &[u8]| _ = ranks.insert(key.to_vec(), ranks.len());
-        self.pipe(("combiner", combiner), groups, task, seen, |line| {
-            lines.push(line.to_vec());
-            Ok(())
-        })?;
-        let rank = |line: &[u8]| ranks.get(self.shell.split(line).0).copied();
-        if let Some(stray) = lines.iter().find(|line| rank(line).is_none()) {
-            anyhow::bail!(
-                "the combiner printed {:.80?}, and must keep the keys that it reads",
-                String::from_utf8_lossy(stray)
-            );
+        let mut batch = Batch::default();
+        while let Some((key, mut group)) = groups.next_group()? {
+            let mut is_ranked = false;
+            while let Some(value) = group.next_value()? {
+                if !std::mem::replace(&mut is_ranked, true) {
+                    batch.ranks.insert(key.to_vec(), batch.ranks.len());
+                    batch.size += key.len() + 2 * PLACE;
+                }
+                self.write_pair(key, value, &mut batch.lines)?;
+                batch.size += 2 * (key.len() + value.len()) + PLACE;
+                if batch.size >= self.batch {
+                    self.combine_batch(std::mem::take(&mut batch), out, task)?;
+                    is_ranked = false;
+                }
+            }
         }
-        lines.sort_by_cached_key(|line| rank(line));
-        lines.iter().map(|line| self.shell.split(line)).for_each(|(key, value)| out.record(key, value));
-        out.check()
+        self.combine_batch(batch, out, task)
     }
 
     fn reduce(&self, groups: &mut Groups, out: &mut Writer, task: &Task) -> Result<()> {
         let shell = self.shell;
         let Some(reducer) = &shell.reducer else {
-            while let Some((key, mut group)) = groups.next_group()? {
-                while let Some(value) = group.next_value()? {
-                    shell.print((key, value), out)?;
-                }
-            }
-            return Ok(());
+            return each_pair(groups, |key, value| shell.print((key, value), out));
         };
         let print = |line: &[u8]| {
             shell.print(shell.hadoop.as_ref().map_or((line, b""), |hadoop| hadoop.reduce_output.split(line)), out)
         };
-        self.pipe(("reducer", reducer), groups, task, |_| {}, print)
+        self.pipe(
+            ("reducer", reducer),
+            task,
+            |stdin| each_pair(groups, |key, value| Ok(self.write_pair(key, value, stdin)?)),
+            print,
+        )
     }
 }

@@ -1,6 +1,7 @@
 //! Shell jobs: any commands, with lines piped through them, in a fresh folder for each task.
 
 mod command;
+mod feed;
 pub mod hadoop;
 mod logic;
 mod workspace;
@@ -43,7 +44,9 @@ pub enum Feed {
 /// Runs one attempt.
 pub fn run(engine: &mut Engine, order: &Order, shell: &Shell) -> Result<Product> {
     let (task, workspace) = (Task::new(order.setting.clone()), Workspace::make(order, shell)?);
-    let product = engine.run(order, &task, &logic::Commands { shell, workspace: &workspace })?;
+    let batch = if shell.combiner.is_some() { (order.memory / 4).min(256 << 20) } else { 0 };
+    let order = &Order { memory: order.memory - 2 * batch, ..order.clone() };
+    let product = engine.run(order, &task, &logic::Commands { shell, workspace: &workspace, batch })?;
     let is_sample = matches!(order.work, mr_job::protocol::Work::Sample { .. });
     Ok(Product { files: if is_sample { None } else { workspace.pack_output(order)? }, ..product })
 }

@@ -1,6 +1,6 @@
 //! A task's folder: the side files, the copy of its input, `MR_OUT`, and the environment that names them.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Read, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
@@ -23,8 +23,6 @@ pub(super) struct Workspace {
     /// Where commands run.
     pub folder: PathBuf,
     pub environment: Vec<(String, OsString)>,
-    /// A shipped script whose `#!` line ends in CRLF, which no system will run.
-    pub script_with_crlf: Option<String>,
 }
 
 /// Writes stored bytes as they are, under a name that must stay inside `folder`.
@@ -37,10 +35,23 @@ fn place(file: &Lines, folder: &Path, name: &Path) -> Result<PathBuf> {
     Ok(path)
 }
 
-fn has_crlf_shebang(path: &Path) -> io::Result<bool> {
+/// Why a script cannot be run as it is.
+fn flaw(path: &Path) -> Option<String> {
     let mut start = Vec::new();
-    File::open(path)?.take(256).read_to_end(&mut start)?;
-    Ok(start.starts_with(b"#!") && start.split(|&byte| byte == b'\n').next().is_some_and(|line| line.ends_with(b"\r")))
+    File::open(path).ok()?.take(256).read_to_end(&mut start).ok()?;
+    let first = String::from_utf8_lossy(start.split(|&byte| byte == b'\n').next()?);
+    let interpreter = first.strip_prefix("#!").and_then(|rest| rest.split_whitespace().next());
+    Some(match interpreter {
+        _ if first.starts_with("\u{FEFF}#!") => "starts with a byte order mark, so save it without".into(),
+        _ if first.ends_with('\r') && first.starts_with("#!") => {
+            "has Windows (CRLF) line ends, so save it with LF".into()
+        }
+        Some(missing) if !Path::new(missing).exists() => format!("asks for {missing}, which this node lacks"),
+        None if ["py", "pl", "rb", "R", "js"].map(OsStr::new).contains(&path.extension()?) => {
+            "needs a `#!` line, or its interpreter before it".into()
+        }
+        _ => return None,
+    })
 }
 
 impl Workspace {
@@ -48,11 +59,9 @@ impl Workspace {
         let (root, setting) = (order.output.with_extension(FOLDER), &order.setting);
         let (folder, out) = (root.join("work"), root.join("out"));
         [&root, &folder, &out].iter().try_for_each(fs::create_dir).context("cannot make the task's folder")?;
-        let mut workspace = Self { root, folder, environment: Vec::new(), script_with_crlf: None };
+        let mut workspace = Self { root, folder, environment: Vec::new() };
         for file in &setting.files {
-            if has_crlf_shebang(&place(file, &workspace.folder, file.file.as_ref())?)? {
-                workspace.script_with_crlf = Some(file.file.clone());
-            }
+            place(file, &workspace.folder, file.file.as_ref())?;
         }
 
         let mut variables: Vec<(&str, OsString)> =
@@ -61,7 +70,8 @@ impl Workspace {
         variables.extend([("MR_TASK_ID", (&setting.task).into()), ("MR_TASK_ATTEMPT", attempt.into())]);
         variables.extend([("MR_TASK_NODE", node.into()), ("MR_OUT", out.into())]);
         if !setting.files.is_empty() {
-            let inherited = std::env::var_os("PATH").unwrap_or("/usr/local/bin:/usr/bin:/bin".into());
+            let inherited = setting.params.get("PATH").map(OsString::from).or(std::env::var_os("PATH"));
+            let inherited = inherited.unwrap_or("/usr/local/bin:/usr/bin:/bin".into());
             variables.push(("PATH", [workspace.folder.as_os_str(), &inherited].join(":".as_ref())));
         }
         if let Work::Map { input, .. } | Work::Sample { input, .. } = &order.work
@@ -81,6 +91,12 @@ impl Workspace {
         }
         workspace.environment = variables.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
         Ok(workspace)
+    }
+
+    /// What is wrong with a shipped script that `command` starts, if anything.
+    pub fn flaw(&self, command: &str) -> Option<String> {
+        let mut programs = command.split(['|', ';', '&']).filter_map(|step| step.split_whitespace().next());
+        programs.find_map(|name| Some(format!("{name} {}", flaw(&self.folder.join(name))?)))
     }
 
     /// Archives the files in `MR_OUT` beside the order's output, and returns that blob's name if there are any.

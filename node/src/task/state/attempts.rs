@@ -61,7 +61,7 @@ impl State {
             self.interrupt(at, id, AttemptState::Lost);
             let attempts = &self.jobs.get(&id.job)?.tasks.get(&id.task)?.attempts;
             let losses = attempts.iter().filter(|attempt| attempt.state == AttemptState::Lost).count();
-            if losses >= limits::LOSSES {
+            if losses >= limits::LOSSES && self.jobs[&id.job].pending.contains(&id.task) {
                 let error = format!("{} lost its node {losses} times, and may be what stops them", id.task);
                 self.end(at, id.job, Stage::Failed(error));
             }

@@ -2,11 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::State;
+use super::{Attempt, State};
 use crate::limits;
 use crate::p2p::NodeId;
 use crate::raft::Time;
-use crate::task::{AttemptId, NodeInfo, Nonce};
+use crate::task::{AttemptId, JobId, NodeInfo, Nonce};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Node {
@@ -34,7 +34,20 @@ pub enum Happening {
     Lost,
 }
 
+impl Node {
+    /// How many of its slots are busy.
+    pub fn running(&self) -> u32 {
+        self.info.slots.min(self.queue.len() as u32)
+    }
+}
+
 impl State {
+    /// A job's attempts that have not ended.
+    pub fn queued(&self, job: JobId) -> impl Iterator<Item = (AttemptId, &Attempt)> {
+        let ids = self.workers().flat_map(|(_, node)| &node.queue).filter(move |id| id.job == job);
+        ids.filter_map(|&id| Some((id, self.attempt(id)?)))
+    }
+
     pub fn is_alive(&self, node: NodeId) -> bool {
         self.nodes.get(&node).is_some_and(|node| node.alive)
     }

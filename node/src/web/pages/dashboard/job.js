@@ -34,12 +34,20 @@ export function jobPage(page, id) {
     draw();
   }
 
+  async function remove() {
+    if (!confirm(`Remove ${detail.job.name}, with its result and logs?`)) return;
+    await request(jobPath(id), "DELETE").then(
+      () => (location.hash = "#/jobs"),
+      (error) => alert(error.message),
+    );
+  }
+
   function draw() {
     if (!detail) return;
     const { job } = detail;
     page.entitle(`${job.name}: ${job.state}`);
     page.show(
-      heading(job, cancel),
+      heading(job, cancel, remove),
       cancelError !== "" && !hasEnded(job) && notice("failed", "Not cancelled.", cancelError),
       job.error !== null && (job.state === "failed" ? failure(job) : notice("warning", "Stopped:", job.error)),
       summary(detail),
@@ -66,8 +74,8 @@ export function jobPage(page, id) {
 /** @param {Job} job */
 const hasEnded = (job) => job.state !== "queued" && job.state !== "running";
 
-/** @param {Job} job @param {() => void} cancel */
-function heading(job, cancel) {
+/** @param {Job} job @param {() => void} cancel @param {() => void} remove */
+function heading(job, cancel, remove) {
   const title = h("div", { id: "title", class: "row" }, h("h1", {}, job.name), badge(job.state));
   const download = h(
     "a",
@@ -76,7 +84,9 @@ function heading(job, cancel) {
   );
   return spread(
     h("div", {}, title, muted(`${job.id} · started ${clock(job.start)}`)),
-    job.state === "done" ? download : !hasEnded(job) && button("Cancel job", cancel, "danger"),
+    hasEnded(job)
+      ? h("div", { id: "actions", class: "row" }, button("Remove", remove, "danger"), job.state === "done" && download)
+      : button("Cancel job", cancel, "danger"),
   );
 }
 
