@@ -112,7 +112,7 @@ pub async fn run_node(
     let server = Server {
         site: site.clone(),
         member: Some(Member { net, cluster: cluster.clone(), key_file, left: left.clone(), links }),
-        attached: Arc::default(),
+        attached: Default::default(),
     };
     started(&site.info, &address);
 
@@ -137,6 +137,7 @@ pub async fn run_node(
         never = apart(serve_peers(incoming, server.clone(), replica)) => Ok(never),
         never = apart(web::serve(web, server.clone(), link_requests)) => Ok(never),
         never = serve_owner(socket, &server) => Ok(never),
+        never = server.keep_detaching() => Ok(never),
         never = narrate(&server.site, &cluster) => Ok(never),
     };
     if error.is::<Twin>() {
@@ -220,7 +221,7 @@ impl Alone {
         let store = Store::open(scratch, u64::MAX).with_context(|| format!("cannot write in {}", scratch.display()))?;
         let site = share.site(Log::in_memory(), store, None)?;
         ensure!(site.info.slots > 0, "a machine that works alone needs --slots 1 or more");
-        let server = Server { site: site.clone(), member: None, attached: Arc::default() };
+        let server = Server { site: site.clone(), member: None, attached: Default::default() };
         Ok(Self { server, _work: AbortOnDropHandle::new(tokio::spawn(async move { site.work().await })) })
     }
 

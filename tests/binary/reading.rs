@@ -197,7 +197,7 @@ fn csv_that_could_be_misread_is_refused_with_the_cause() {
         lab.write("input", text);
         lab.run(&format!("run echo.js input --csv {options}"))
     };
-    run("a,b\n1,2\n3\n", "").fails(1, &["input:3", "1 field and and the header 2", "--delimiter", "--skip-lines"]);
+    run("a,b\n1,2\n3\n", "").fails(1, &["input:3", "1 field and the header 2", "--delimiter", "--skip-lines"]);
     run("a,b\n1,\"2\n3,4\n", "").fails(1, &["input:2", "never closed"]);
     run("a,b;c\n1,2;3\n", "").is_refused(2, &["give --delimiter"]);
     run("Report\nof today\na,b\n1,2\n", "").is_refused(2, &["looks like a title"]);

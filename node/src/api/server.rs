@@ -1,14 +1,15 @@
 //! Serves one client's connection, a request at a time.
 
+use std::convert::Infallible;
 use std::io;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
 use serde::Serialize;
 use tokio::io::AsyncReadExt;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
@@ -18,7 +19,7 @@ use super::{Error, Links};
 use crate::cluster::Cluster;
 use crate::limits;
 use crate::p2p::Net;
-use crate::task::{Command, JobId, Site};
+use crate::task::{Command, JobId, Site, State};
 use crate::wire::{self, Stream};
 
 #[derive(Clone)]
@@ -27,7 +28,7 @@ pub struct Server {
     /// `None` for a machine that works alone.
     pub member: Option<Member>,
     /// The job of each connection that has opened one. A client may be back before its old connection is seen to end.
-    pub attached: Arc<Mutex<Vec<JobId>>>,
+    pub attached: watch::Sender<Vec<JobId>>,
 }
 
 /// What a node that is part of a cluster has besides.
@@ -72,22 +73,25 @@ impl Server {
         let mut submission = None;
         let Err(error) = self.answer_all(&mut stream, caller, &mut submission).await;
         tracing::debug!(%error, "a client left");
-        drop(stream);
-        // A job that is not known here may yet turn up: its opening may be uncommitted, or on its way in a merge.
-        let has_ended = |job| self.site.log.read(|state| state.jobs.get(&job).is_some_and(|job| job.ended.is_some()));
-        if let Some(job) = submission.map(|submission| submission.job) {
-            self.settled().await;
-            if self.detach(job) && !has_ended(job) {
-                self.site.log.propose(vec![Command::Detach { job, via: self.site.info.process }]).await;
-            }
+        if let Some(Submission { job, .. }) = submission {
+            self.attached
+                .send_modify(|jobs| _ = jobs.iter().position(|&other| other == job).map(|at| jobs.swap_remove(at)));
         }
     }
 
-    /// Forgets one of a job's connections, and returns whether it was the last.
-    fn detach(&self, job: JobId) -> bool {
-        let mut attached = self.attached.lock().unwrap();
-        attached.iter().position(|&other| other == job).map(|at| attached.swap_remove(at));
-        !attached.contains(&job)
+    /// Tells the cluster of the clients that have gone from this node.
+    pub async fn keep_detaching(&self) -> Infallible {
+        let (mut attached, process) = (self.attached.subscribe(), self.site.info.process);
+        let gone = |state: &State| {
+            Some(state.detachments(process, |job| self.attached.borrow().contains(&job)))
+                .filter(|gone| !gone.is_empty())
+        };
+        loop {
+            tokio::select! {
+                _ = attached.changed() => {}
+                gone = self.site.log.wait_for(gone) => self.site.log.propose(gone).await,
+            }
+        }
     }
 
     async fn answer_all(
@@ -95,7 +99,7 @@ impl Server {
         stream: &mut Stream,
         caller: Caller,
         submission: &mut Option<Submission>,
-    ) -> io::Result<std::convert::Infallible> {
+    ) -> io::Result<Infallible> {
         wire::send(stream, &wire::VERSION).await?;
         loop {
             match (wire::receive(stream).await?, submission.as_mut()) {
@@ -109,7 +113,7 @@ impl Server {
                 (Request::Leave, _) => self.leave(stream).await,
                 (Request::Recover, _) => reply(stream, self.recover().await).await,
                 (Request::Open { job, spec }, None) => {
-                    self.attached.lock().unwrap().push(job);
+                    self.attached.send_modify(|jobs| jobs.push(job));
                     let opened = submission.insert(Submission::new(self, job, &spec)).open(spec).await;
                     reply(stream, opened).await
                 }

@@ -428,3 +428,15 @@ fn a_slow_reduce_gets_its_backup_only_once_lost_map_output_is_made_again() {
     world.finish('a', 3);
     assert_eq!(world.queues(), "a: reduce-1, b: reduce-1");
 }
+
+#[test]
+fn a_record_that_was_abandoned_elsewhere_does_not_seal_a_job_that_was_opened_again() {
+    let mut there = World::default();
+    there.enter('a');
+    there.submit(JOB, 2, 1, false);
+    there.apply(Command::Abandon { job: JOB });
+    let mut here = World::default();
+    here.apply(Command::Open { job: JOB, spec: there.job().spec.clone().into(), via: Nonce(1) });
+    there.state.into_handover().for_each(|command| here.apply(command));
+    assert!(!here.job().sealed);
+}

@@ -39,6 +39,13 @@ impl World {
     }
 
     pub fn serve_clients(&mut self, at: usize) {
+        let process = self.machines[at].process.as_mut().unwrap();
+        let runs_here = |job| self.runs.get(&job).is_some_and(|run| run.node == Some((at, process.nonce)));
+        let gone = process
+            .state
+            .detachments(process.nonce, |job| process.work.submitting.contains_key(&job) || runs_here(job));
+        process.propose(Source::Detacher, gone);
+
         let node = self.machines[at].id;
         for (job, chunks) in self.process(at).work.submitting.clone() {
             if !self.process(at).is_idle(Source::Client(job)) || !self.machines[at].former_logs.is_empty() {
@@ -53,7 +60,6 @@ impl World {
                 process.work.submitting.insert(job, Vec::new());
             } else if !record.is_some_and(|record| record.sealed) {
                 process.work.submitting.remove(&job);
-                process.propose(Source::Client(job), vec![Command::Detach { job, via: process.nonce }]);
             } else if is_secure && process.state.short_of(job, Role::Input).next().is_none() {
                 process.work.submitting.remove(&job);
                 self.accept(at, job);

@@ -23,6 +23,7 @@ pub enum Source {
     Worker,
     Attempt(AttemptId),
     Keeper,
+    Detacher,
     Client(JobId),
     User,
 }

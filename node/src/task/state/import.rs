@@ -25,7 +25,8 @@ impl State {
         }
         match self.jobs.get_mut(&id).filter(|ours| precedence(&ours.stage) >= precedence(&theirs.stage)) {
             Some(ours) if ours.stage == Stage::Unfinished => {
-                ours.add(0, theirs.splits, theirs.sealed);
+                // A job that was abandoned there has dropped its splits, and must not seal this one without them.
+                ours.add(0, theirs.splits, theirs.sealed && theirs.stage == Stage::Unfinished);
                 for (input, holders) in theirs.copies.into_iter().filter(|((role, _), _)| *role == Role::Input) {
                     ours.copies.entry(input).or_default().extend(holders);
                 }

@@ -94,6 +94,13 @@ impl State {
         self.living().any(|(_, node)| job.client == Some(node.info.process))
     }
 
+    /// Reports the jobs whose client is taken to be connected to `process`, and is not. A merge can bring such a
+    /// job back long after its connection has ended.
+    pub fn detachments(&self, process: Nonce, is_attached: impl Fn(JobId) -> bool) -> Vec<Command> {
+        let ours = self.active_jobs().filter(|(_, job)| job.needs_client() && job.client == Some(process));
+        ours.filter(|&(id, _)| !is_attached(id)).map(|(job, _)| Command::Detach { job, via: process }).collect()
+    }
+
     /// What another cluster needs to take over this one's jobs.
     pub fn into_handover(self) -> impl Iterator<Item = Command> {
         let removals = self.removed.into_keys().map(|job| Command::Remove { job });
