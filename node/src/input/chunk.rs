@@ -18,13 +18,16 @@ impl Chunk {
     /// Reads and hashes the bytes, and returns the splits as they lie in the chunk.
     pub fn pack(splits: Vec<Vec<Lines>>) -> Result<(Self, Vec<Split>)> {
         let chunk = Self::of(splits.concat())?;
-        let mut end = 0;
+        let (size, mut end) = (super::size(&chunk.sources), 0);
         let mut piece = |Lines { extent, file, first_line, form }| {
             end += extent.len;
             Piece { file, first_line, form, offset: end - extent.len, len: extent.len }
         };
-        let split =
-            |lines: Vec<Lines>| Split::Chunk { blob: chunk.hash, pieces: lines.into_iter().map(&mut piece).collect() };
+        let split = |lines: Vec<Lines>| Split::Chunk {
+            blob: chunk.hash,
+            size,
+            pieces: lines.into_iter().map(&mut piece).collect(),
+        };
         let splits = splits.into_iter().map(split).collect();
         Ok((chunk, splits))
     }

@@ -72,6 +72,8 @@ pub enum Split {
     InPlace(Vec<Lines>),
     Chunk {
         blob: Hash,
+        /// Bytes in the whole chunk, which is what a node must fetch.
+        size: u64,
         pieces: Vec<Piece>,
     },
 }

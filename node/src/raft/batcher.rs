@@ -1,6 +1,6 @@
 //! Puts all that is proposed at about the same time into one entry: each node its own, then the leader all of theirs.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use openraft::Raft;
 use openraft::async_runtime::WatchReceiver;
@@ -15,8 +15,10 @@ use super::{Machine, Time};
 const ENTRY: usize = 1 << 20;
 /// Proposals that may wait for their turn.
 pub(super) const QUEUE: usize = 4096;
-/// The pause after an entry for each learner. A commit waits for none of them, yet each costs the leader a message.
-const PAUSE: Duration = Duration::from_millis(1);
+/// The time that an entry is given for each learner. A commit waits for none of them, yet each costs the leader a message.
+const SPACING: Duration = Duration::from_millis(1);
+/// How far entries may get ahead of that, so that a few in a row are not held up.
+const BURST: Duration = Duration::from_millis(150);
 
 /// Commands, and where to say that they are applied.
 pub(super) struct Proposal<T> {
@@ -40,6 +42,7 @@ pub(super) async fn next_batch<T>(queue: &mut mpsc::Receiver<Proposal<T>>) -> Op
 
 /// Answers each proposal with its entry's index, or drops it if that could not be written.
 pub(super) async fn write<M: Machine>(raft: Raft<Types, Applier<M>>, mut queue: mpsc::Receiver<Proposal<u64>>) {
+    let mut due = Instant::now();
     while let Some(mut batch) = next_batch(&mut queue).await {
         batch.retain(|proposal| !proposal.applied.is_closed());
         let commands = batch.iter_mut().flat_map(|proposal| std::mem::take(&mut proposal.commands)).collect();
@@ -47,8 +50,9 @@ pub(super) async fn write<M: Machine>(raft: Raft<Types, Applier<M>>, mut queue: 
             batch.into_iter().for_each(|proposal| _ = proposal.applied.send(written.log_id.index));
         }
         let learners = raft.metrics().borrow_watched().membership_config.membership().non_write_voter_ids().count();
-        if learners > 1 {
-            tokio::time::sleep(PAUSE * learners as u32).await;
+        due = due.max(Instant::now()) + SPACING * learners as u32;
+        if let Some(pause) = due.saturating_duration_since(Instant::now()).checked_sub(BURST) {
+            tokio::time::sleep(pause).await;
         }
     }
 }

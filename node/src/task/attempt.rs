@@ -184,7 +184,7 @@ impl Drop for Leftovers {
 fn lines(site: &Site, job: JobId, split: Split) -> Result<Vec<Lines>> {
     match split {
         Split::InPlace(lines) => site.net.is_none().then_some(lines).context("a node reads no paths that it is sent"),
-        Split::Chunk { blob, pieces } => {
+        Split::Chunk { blob, pieces, .. } => {
             let store = &site.blobs.store;
             let lent = store.loans.get(blob, &Role::Input.pin(job)).unwrap_or_default();
             let in_chunk = |Piece { file, first_line, offset, len, form }| {

@@ -7,7 +7,7 @@ use mr_job::protocol::{Hash, Product};
 use super::scheduler::Scheduler;
 use super::state::Outcome;
 use super::*;
-use crate::input::{Piece, Split};
+use crate::input::Split;
 use crate::raft::{Machine, Time};
 use crate::wire;
 
@@ -43,7 +43,7 @@ impl World {
         for node in self.connected.clone() {
             self.apply(Command::Hold { job, role: Role::Input, blob: CHUNK, node });
         }
-        let splits = vec![Split::Chunk { blob: CHUNK, pieces: Vec::new() }; maps];
+        let splits = vec![Split::Chunk { blob: CHUNK, size: 0, pieces: Vec::new() }; maps];
         self.apply(Command::Add { job, first: 0, splits, last: true });
         self.tick(0);
     }
@@ -406,8 +406,8 @@ fn input_moves_only_when_that_is_quicker_than_waiting_for_the_node_that_has_it()
         let (spec, via) = (Spec { reducers: 1, ..Spec::default() }.into(), world.state.nodes[&node('a')].info.process);
         world.apply(Command::Open { job: JOB, spec, via });
         world.apply(Command::Hold { job: JOB, role: Role::Input, blob: CHUNK, node: node('a') });
-        let piece = Piece { file: String::new(), first_line: 1, offset: 0, len: 64 << 20, form: Default::default() };
-        let splits = vec![Split::Chunk { blob: CHUNK, pieces: vec![piece] }; 4];
+
+        let splits = vec![Split::Chunk { blob: CHUNK, size: 64 << 20, pieces: Vec::new() }; 4];
         world.apply(Command::Add { job: JOB, first: 0, splits, last: true });
         world.tick(0);
         assert_eq!(world.queues(), "a: map-0");

@@ -18,7 +18,10 @@ pub struct Run {
 }
 
 fn add(job: JobId, chunks: &[Hash]) -> Command {
-    let splits = chunks.iter().map(|&blob| Split::Chunk { blob, pieces: Vec::new() }).collect();
+    let splits = chunks
+        .iter()
+        .map(|&blob| Split::Chunk { blob, size: u64::from(blob.0[0]) << 16, pieces: Vec::new() })
+        .collect();
     Command::Add { job, first: 0, splits, last: true }
 }
 

@@ -5,11 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use super::machine::Proposal;
+use super::promises::Promise;
 use super::{Message, World};
 use crate::cluster::membership::Place;
 use crate::p2p::NodeId;
 use crate::raft::{Change, Machine as _, Member, RaftId, Status, Time};
-use crate::task::State;
+use crate::task::{Command, JobId, Stage, State};
 
 /// Milliseconds without a leader, or a majority, after which a node is out of touch.
 const IN_TOUCH: u64 = 1000;
@@ -74,17 +75,26 @@ impl Log {
     }
 
     /// All that it knows, committed or not.
-    pub fn replay(&self) -> State {
+    pub fn replay(&self, promises: &mut BTreeMap<JobId, Promise>) -> State {
         let mut state = State::default();
-        self.entries.iter().for_each(|entry| entry.apply(&mut state));
+        self.entries.iter().for_each(|entry| entry.apply(&mut state, promises));
         state
     }
 }
 
 impl Entry {
-    pub fn apply(&self, state: &mut State) {
-        let commands = self.proposal.iter().flat_map(|proposal| proposal.commands.iter());
-        commands.for_each(|command| state.apply(self.at, command.clone()));
+    pub fn apply(&self, state: &mut State, promises: &mut BTreeMap<JobId, Promise>) {
+        for command in self.proposal.iter().flat_map(|proposal| proposal.commands.iter()) {
+            let active = state.active.clone();
+            state.apply(self.at, command.clone());
+            let is_alone = state.staying().count() < 2 && !matches!(command, Command::Import { .. });
+            for id in active
+                .difference(&state.active)
+                .filter(|id| state.jobs.get(id).is_some_and(|job| job.stage == Stage::Done))
+            {
+                promises.get_mut(id).unwrap().single |= is_alone;
+            }
+        }
     }
 }
 

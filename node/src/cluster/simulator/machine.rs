@@ -146,10 +146,10 @@ impl World {
             let Machine { log: Some(log), process: Some(process), .. } = &mut self.machines[at] else { unreachable!() };
             let entry = log.entries[process.raft.applied].clone();
             process.raft.applied += 1;
-            entry.apply(&mut process.state);
+            entry.apply(&mut process.state, &mut self.promises);
             if let Some(applied) = &entry.proposal {
                 process.unapplied.retain(|_, proposal| !Rc::ptr_eq(&proposal.commands, &applied.commands));
-                self.check_state(at, entry.at, &applied.commands);
+                self.check_state(at);
             }
         }
     }
@@ -191,8 +191,10 @@ impl World {
         let Machine { former_logs, process: Some(process), .. } = &mut self.machines[at] else { unreachable!() };
         if process.handing_over == 0 {
             process.handing_over = former_logs.len();
-            process
-                .propose(Source::Handover, former_logs.iter().flat_map(|log| log.replay().into_handover()).collect());
+            process.propose(
+                Source::Handover,
+                former_logs.iter().flat_map(|log| log.replay(&mut self.promises).into_handover()).collect(),
+            );
         } else if process.is_idle(Source::Handover) && is_secure {
             former_logs.drain(..std::mem::take(&mut process.handing_over));
         }

@@ -4,7 +4,7 @@ use mr_job::protocol::Hash;
 
 use super::World;
 use super::machine::{Machine, Process};
-use crate::raft::Time;
+
 use crate::task::{AttemptState, Command, Intent, Job, JobId, Phase, Role, Stage, State};
 
 /// What one job's user has been told.
@@ -18,7 +18,7 @@ pub struct Promise {
     /// Whether a command to cancel or remove it ever reached a log.
     unwanted: bool,
     /// It was accepted or done where one machine was all there was, so it may be lost with that.
-    single: bool,
+    pub single: bool,
 }
 
 impl Promise {
@@ -78,8 +78,8 @@ impl World {
         assert_eq!(job.counters["records"], i64::from(expected), "job {id} has wrong counters");
     }
 
-    /// After a node has applied `commands`.
-    pub fn check_state(&mut self, at: usize, time: Time, commands: &[Command]) {
+    /// After a node has applied an entry.
+    pub fn check_state(&mut self, at: usize) {
         let state = &self.machines[at].process.as_ref().unwrap().state;
         for (id, job) in &state.jobs {
             if job.stage == Stage::Done {
@@ -87,12 +87,7 @@ impl World {
             }
             let promise = self.promises.get_mut(id).unwrap();
             match &job.stage {
-                Stage::Done => {
-                    let was_made_here = commands.iter().all(|command| !matches!(command, Command::Import { .. }));
-                    let has_just_ended = was_made_here && job.ended == Some(time);
-                    promise.single |= has_just_ended && state.staying().count() < 2;
-                    promise.done = true;
-                }
+                Stage::Done => promise.done = true,
                 Stage::Cancelled(_) => promise.cancelled = true,
                 Stage::Failed(_) | Stage::Abandoned => {}
                 Stage::Unfinished => {

@@ -124,7 +124,10 @@ impl World {
         blob.into_iter().for_each(|blob| self.store(at, (id.job, role, blob), flush));
         let counters =
             (phase == Phase::Map).then(|| ("records".to_owned(), records.len() as i64)).into_iter().collect();
-        Some(Outcome::Done(Product { blob, counters, ..Product::default() }, self.rng.random_range(1_000..100_000)))
+        Some(Outcome::Done(
+            Product { blob, size: self.rng.random_range(0..50 << 20), counters, ..Product::default() },
+            self.rng.random_range(1_000..100_000),
+        ))
     }
 
     /// The cache holds nothing, so a pin that is released too early shows at once.

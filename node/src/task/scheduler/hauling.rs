@@ -2,9 +2,13 @@
 //!
 //! A core can map faster than a LAN moves data, so for a cheap job the node that has the data does most of it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+
+use mr_job::protocol::Hash;
 
 use super::offer::Offer;
+use crate::input::Split;
+use crate::p2p::NodeId;
 use crate::raft::Time;
 use crate::task::{Job, JobId, Phase, Role, State, TaskId};
 
@@ -14,26 +18,15 @@ const LAN: u64 = 40;
 /// Microseconds that any task is taken to need, so that a little input goes anywhere at once.
 const SHORTEST: u64 = 2_000;
 
-/// For each job, until when the network is taken to be moving its input, in microseconds.
 #[derive(Default)]
-pub(super) struct Hauling(BTreeMap<JobId, u64>);
+pub(super) struct Hauling(BTreeMap<JobId, Hauled>);
 
-/// Microseconds that it would take to bring a task's input to an offer.
-pub(super) fn haul(job: &Job, task: TaskId, offer: &Offer) -> u64 {
-    let bytes = match job.split(task) {
-        Some(split)
-            if split.blob().is_none_or(|chunk| job.holders(Role::Input, chunk).any(|node| node == offer.host)) =>
-        {
-            0
-        }
-        Some(split) => split.size(),
-        None => {
-            let elsewhere = job.shuffle.iter().filter(|(node, _)| **node != offer.host);
-            let shares = elsewhere.map(|(_, &bytes)| bytes / u64::from(job.spec.reducers.max(1)));
-            shares.fold(0, u64::saturating_add)
-        }
-    };
-    bytes / LAN
+#[derive(Default)]
+struct Hauled {
+    /// Until when the network is taken to be moving a job's input, in microseconds.
+    until: u64,
+    /// The chunks that nodes have fetched for a task. They keep them, though the state does not say so.
+    fetched: BTreeSet<(Hash, NodeId)>,
 }
 
 /// Microseconds that a task of the job's current phase takes: going by those that are done or, until there are
@@ -48,12 +41,29 @@ impl Hauling {
         self.0.retain(|job, _| state.active.contains(job));
     }
 
-    /// Microseconds until the input that is on its way has arrived.
-    pub fn backlog(&self, job: JobId, now: Time) -> u64 {
-        self.0.get(&job).map_or(0, |until| until.saturating_sub(now.0 * 1000))
+    /// Microseconds that it would take to bring a task's input to an offer.
+    pub fn cost(&self, id: JobId, job: &Job, task: TaskId, offer: &Offer) -> u64 {
+        let has_fetched = |blob| self.0.get(&id).is_some_and(|hauled| hauled.fetched.contains(&(blob, offer.host)));
+        let has = |blob| job.holders(Role::Input, blob).any(|node| node == offer.host) || has_fetched(blob);
+        let bytes = match job.split(task) {
+            Some(&Split::Chunk { blob, size, .. }) if !has(blob) => size,
+            Some(_) => 0,
+            None => {
+                let elsewhere = job.shuffle.iter().filter(|(node, _)| **node != offer.host);
+                elsewhere.map(|(_, &bytes)| bytes / u64::from(job.spec.reducers.max(1))).fold(0, u64::saturating_add)
+            }
+        };
+        bytes / LAN
     }
 
-    pub fn add(&mut self, job: JobId, now: Time, micros: u64) {
-        self.0.insert(job, (now.0 * 1000 + self.backlog(job, now)).saturating_add(micros));
+    /// Microseconds until the input that is on its way has arrived.
+    pub fn backlog(&self, job: JobId, now: Time) -> u64 {
+        self.0.get(&job).map_or(0, |hauled| hauled.until.saturating_sub(now.0 * 1000))
+    }
+
+    pub fn add(&mut self, job: JobId, chunk: Option<Hash>, node: NodeId, now: Time, micros: u64) {
+        let hauled = self.0.entry(job).or_default();
+        hauled.until = hauled.until.max(now.0 * 1000).saturating_add(micros);
+        hauled.fetched.extend(chunk.map(|chunk| (chunk, node)));
     }
 }

@@ -5,8 +5,9 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
 
-use super::hauling::{Hauling, haul, pace};
+use super::hauling::{Hauling, pace};
 use super::offer::{Offer, candidates};
+use crate::input::Split;
 use crate::raft::Time;
 use crate::task::{AttemptId, Command, Job, JobId, Phase, Role, State, TaskId};
 
@@ -100,24 +101,29 @@ impl<'a> Demand<'a> {
 
     fn place(&mut self, offers: &mut [Offer], deepest: u64, at_home: bool, hauling: &mut Hauling, now: Time) -> Placed {
         let job = self.job;
-        // While many tasks are left, a short one is followed at once by the next.
-        let is_early = || self.pending() > 4 * offers.iter().map(|offer| u64::from(offer.node.info.slots)).sum::<u64>();
-        let ahead = |pace: u64| (LEAD / pace.max(1)).max((pace < SHORT && is_early()).into());
+        // Among many tasks, a short one is followed at once by the next.
+        let has_many = || {
+            u64::from(job.tally(job.phase()).total)
+                > 8 * offers.iter().map(|offer| u64::from(offer.node.info.slots)).sum::<u64>()
+        };
+        let ahead = |pace: u64| (LEAD / pace.max(1)).max((pace < SHORT && has_many()).into());
         let depth = (1 + job.tally(job.phase()).pace.map_or(0, ahead)).min(deepest);
         let is_home = |offer: &Offer| job.origin == Some(offer.node.info.process);
         self.window.extend(self.later.by_ref().take(WINDOW - self.window.len()));
         let mut outcome = Placed::Nothing;
         for (position, &task) in self.window.iter().enumerate() {
             let candidates = candidates(offers, self.id, job, task);
-            let Some(least) = candidates.iter().map(|&at| haul(job, task, &offers[at])).min() else { continue };
+            let Some(least) = candidates.iter().map(|&at| hauling.cost(self.id, job, task, &offers[at])).min() else {
+                continue;
+            };
             outcome = Placed::NoRoom;
-            let extra = |task, offer: &Offer| haul(job, task, offer).saturating_sub(least);
+            let extra = |task, offer: &Offer| hauling.cost(self.id, job, task, offer).saturating_sub(least);
             let nearest = candidates.iter().map(|&at| &offers[at]).filter(|offer| extra(task, offer) == 0);
             let affordable =
                 self.wait(nearest.map(|offer| offer.node.info.slots)).saturating_sub(hauling.backlog(self.id, now));
             // A node may as well take a later task whose input need not move.
             let choice = |offer: &Offer| {
-                let is_near = |&other: &TaskId| self.is_fresh(other) && haul(job, other, offer) == 0;
+                let is_near = |&other: &TaskId| self.is_fresh(other) && hauling.cost(self.id, job, other, offer) == 0;
                 let may_swap = self.is_fresh(task) && task.0 == Phase::Map;
                 may_swap.then(|| self.window.iter().position(is_near)).flatten().unwrap_or(position)
             };
@@ -145,7 +151,7 @@ impl<'a> Demand<'a> {
                 if self.is_fresh(task) { break } else { continue }
             };
             let (offer, task) = (&mut offers[at], self.window.remove(choice).expect("the choice is in the window"));
-            hauling.add(self.id, now, cost);
+            hauling.add(self.id, job.split(task).and_then(Split::blob), offer.host, now, cost);
             offer.jobs.push(self.id);
             self.running += 1;
             let attempt = AttemptId { job: self.id, task, number: job.tasks[&task].attempts.len() as u32 + 1 };
