@@ -16,9 +16,11 @@ const ENTRY: usize = 1 << 20;
 /// Proposals that may wait for their turn.
 pub(super) const QUEUE: usize = 4096;
 /// The time that an entry is given for each learner. A commit waits for none of them, yet each costs the leader a message.
-const SPACING: Duration = Duration::from_millis(1);
+const SPACING: Duration = Duration::from_millis(3);
+/// Past this, the wait for a commit would cost more than the messages do.
+const MOST_LEARNERS: usize = 32;
 /// How far entries may get ahead of that, so that a few in a row are not held up.
-const BURST: Duration = Duration::from_millis(150);
+const BURST: Duration = Duration::from_millis(200);
 
 /// Commands, and where to say that they are applied.
 pub(super) struct Proposal<T> {
@@ -50,7 +52,7 @@ pub(super) async fn write<M: Machine>(raft: Raft<Types, Applier<M>>, mut queue: 
             batch.into_iter().for_each(|proposal| _ = proposal.applied.send(written.log_id.index));
         }
         let learners = raft.metrics().borrow_watched().membership_config.membership().non_write_voter_ids().count();
-        due = due.max(Instant::now()) + SPACING * learners as u32;
+        due = due.max(Instant::now()) + SPACING * learners.min(MOST_LEARNERS) as u32;
         if let Some(pause) = due.saturating_duration_since(Instant::now()).checked_sub(BURST) {
             tokio::time::sleep(pause).await;
         }

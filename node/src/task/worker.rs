@@ -9,6 +9,7 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep};
 
 use super::runner::Pool;
+use super::state::Outcome;
 use super::tab::Tab;
 use super::{AttemptId, Command, Intent, NodeInfo, Nonce, Site, State, attempt};
 
@@ -61,8 +62,10 @@ pub(super) async fn work(site: &Site, tab: Option<&Tab>, session: Nonce) {
             let (site, pool) = (site.clone(), pool.clone());
             started.insert(id, busy.spawn(async move { (id, attempt::run(&site, &pool, id).await) }));
         }
-        // Quick tasks share a commit, as long as enough are left to last until more have come.
-        if !finished.is_empty() && (finished.len() >= waiting.len() || report_by.is_elapsed()) {
+        // Tasks share a commit, as long as enough work is left to last until more has come.
+        let will_last =
+            busy.len() == slots as usize && (finished.len() < waiting.len() || finished.iter().all(was_long));
+        if !finished.is_empty() && (!will_last || report_by.is_elapsed()) {
             let (site, commands) = (site.clone(), std::mem::take(&mut finished));
             reports.spawn(async move { site.log.propose(commands).await });
         }
@@ -84,4 +87,9 @@ pub(super) async fn work(site: &Site, tab: Option<&Tab>, session: Nonce) {
             () = sleep(IDLE), if pool.has_idle() => pool.dismiss_idle(),
         }
     }
+}
+
+/// Whether it took so long that the next is likely to outlast a wait and two commits.
+fn was_long(finish: &Command) -> bool {
+    matches!(finish, Command::Finish { outcome: Outcome::Done(_, micros), .. } if Duration::from_micros(*micros) > 10 * LINGER)
 }

@@ -13,6 +13,8 @@ use crate::task::{AttemptId, Command, Job, JobId, Phase, Role, State, TaskId};
 
 /// Microseconds of work that each slot has queued, which hides the time that a commit takes.
 const LEAD: u64 = 19_000;
+/// Commits are further apart in a large cluster.
+const LEAD_PER_NODE: u64 = 6_000;
 /// Microseconds under which a task is short enough for another job to wait for two.
 const SHORT: u64 = 2_000_000;
 /// The most attempts that a slot is given at once.
@@ -101,12 +103,13 @@ impl<'a> Demand<'a> {
 
     fn place(&mut self, offers: &mut [Offer], deepest: u64, at_home: bool, hauling: &mut Hauling, now: Time) -> Placed {
         let job = self.job;
+        let lead = LEAD + LEAD_PER_NODE * offers.len().saturating_sub(5) as u64;
         // Among many tasks, a short one is followed at once by the next.
         let has_many = || {
             u64::from(job.tally(job.phase()).total)
                 > 8 * offers.iter().map(|offer| u64::from(offer.node.info.slots)).sum::<u64>()
         };
-        let ahead = |pace: u64| (LEAD / pace.max(1)).max((pace < SHORT && has_many()).into());
+        let ahead = |pace: u64| (lead / pace.max(1)).max((pace < SHORT && has_many()).into());
         let depth = (1 + job.tally(job.phase()).pace.map_or(0, ahead)).min(deepest);
         let is_home = |offer: &Offer| job.origin == Some(offer.node.info.process);
         self.window.extend(self.later.by_ref().take(WINDOW - self.window.len()));
