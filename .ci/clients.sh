@@ -12,7 +12,8 @@ madoop --example >/dev/null
 flags=(-input example/input -mapper example/map.py -reducer example/reduce.py)
 madoop "${flags[@]}" -output theirs
 "$program" streaming "${flags[@]}" -output ours -numReduceTasks 4 --local
-diff <(sort theirs/part-*) <(sort ours/part-*)
+# Its reducer prints no tab. Hadoop then adds one, as mr-node does, and madoop does not.
+diff <(sort theirs/part-* | sed 's/$/\t/') <(sort ours/part-*)
 [[ $(cat ours/part-* | wc -l) -gt 3 ]]
 
 cat >lengths.py <<'PYTHON'
@@ -39,9 +40,9 @@ if __name__ == "__main__":
     Lengths.run()
 PYTHON
 books=("$(dirname "$program")"/../../docs/*.md)
-python3 lengths.py --quiet --no-conf --runner inline "${books[@]}" | sort >inline
+python3 lengths.py --quiet --no-conf --runner inline "${books[@]}" | sort >expected
 "$program" streaming --local -input "${books[@]}" -output steps -file lengths.py -numReduceTasks 2 \
   -mapper 'python3 lengths.py --mapper' -combiner 'python3 lengths.py --combiner' -reducer 'python3 lengths.py --reducer'
-sort steps/part-* | cmp - inline
-[[ -s inline ]]
+sort steps/part-* | cmp - expected
+[[ -s expected ]]
 echo "clients: 2 passed, 0 failed"
