@@ -23,9 +23,8 @@ impl<'a> Line<'a> {
     /// The text between each ASCII `separator`. It is what `split` gives, in a fraction of the time.
     #[inline]
     pub fn fields(&self, separator: u8) -> impl Iterator<Item = &'a str> + use<'a> {
-        let (text, mut start) = (self.text, 0);
-        let ends = memchr::memchr_iter(separator, text.as_bytes()).chain([text.len()]);
-        ends.map(move |end| &text[std::mem::replace(&mut start, end + 1)..end])
+        let text = self.text;
+        crate::scan::pieces(text.as_bytes(), separator, true).map(move |field| &text[field])
     }
 }
 

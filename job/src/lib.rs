@@ -40,6 +40,7 @@ pub mod limits;
 pub mod protocol;
 pub mod reading;
 pub mod runner;
+mod scan;
 pub mod segments;
 mod task;
 

@@ -7,14 +7,18 @@ use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::process::exit;
-use std::sync::mpsc;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{self, Signal};
 
 use crate::engine::Engine;
 use crate::protocol::{self, Order, Product, RUNNER_FLAG, Report};
 use crate::{Job, label, limits};
+
+/// How often a runner looks whether its node is still there.
+const WATCH: Duration = Duration::from_millis(50);
 
 /// Runs `J` as this executable's job. Call it from `main`.
 pub fn run<J: Job>() -> ! {
@@ -31,7 +35,13 @@ pub fn run<J: Job>() -> ! {
 /// Serves the node that started this process, and has `run` carry out each order.
 pub fn serve(run: impl Fn(&mut Engine, Order) -> Result<Product>) -> ! {
     let Err(error) = try_serve(run);
-    eprintln!("the runner lost its node: {error:#}");
+    let _ = writeln!(io::stderr(), "the runner lost its node: {error:#}");
+    end()
+}
+
+/// Ends this process, and all that its tasks started.
+fn end() -> ! {
+    let _ = process::kill_process_group(process::getpid(), Signal::KILL);
     exit(1)
 }
 
@@ -41,18 +51,20 @@ fn try_serve(run: impl Fn(&mut Engine, Order) -> Result<Product>) -> Result<std:
     // Heartbeats and the machine's owner come first. A system that refuses still gives right results.
     let _ = process::nice(10);
 
-    // A thread of its own reads the socket, so that the node's death is seen in the middle of a task.
-    let (sender, orders) = mpsc::sync_channel(1);
-    let mut socket = node.try_clone()?;
+    // A thread of its own watches the socket, so that the node's death is seen in the middle of a task.
+    let socket = node.try_clone()?;
     std::thread::spawn(move || {
-        while receive(&mut socket).is_ok_and(|order| sender.send(order).is_ok()) {}
-        let _ = process::kill_process_group(process::getpid(), Signal::KILL);
-        exit(1)
+        let mut watched = [PollFd::new(&socket, PollFlags::IN)];
+        while poll(&mut watched, Some(&Timespec::default())).is_err() || !watched[0].revents().contains(PollFlags::HUP)
+        {
+            std::thread::sleep(WATCH);
+        }
+        end()
     });
 
     let mut engine = Engine::default();
     loop {
-        let product = run(&mut engine, orders.recv()?);
+        let product = run(&mut engine, receive(&mut node)?);
         let report: Report = product.map_err(|error| format!("{error:#}"));
         // The node takes what was printed before the report as this attempt's log.
         io::stdout().flush()?;

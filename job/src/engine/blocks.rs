@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use memchr::{memchr, memchr_iter, memrchr2};
 
 use crate::protocol::Lines;
-use crate::{limits, reading};
+use crate::{limits, reading, scan};
 
 /// Bytes read at a time: few enough to stay in a core's cache while they are mapped.
 const BLOCK: u64 = 128 << 10;
@@ -44,8 +44,7 @@ impl<'a> Block<'a> {
 
     #[inline]
     fn ranges(&self) -> impl Iterator<Item = Range<usize>> + use<'a> {
-        let mut start = 0;
-        memchr_iter(b'\n', self.bytes).map(move |end| std::mem::replace(&mut start, end + 1)..end)
+        scan::pieces(self.bytes, b'\n', false)
     }
 }
 

@@ -30,6 +30,8 @@ pub struct Store {
     folder: PathBuf,
     /// Bytes of unpinned blobs to keep.
     cache: u64,
+    /// Whether pins are on disk too. A store that ends with its process needs them only in memory.
+    pub lasts: bool,
     index: Mutex<Index>,
     missed: Notify,
     /// How many more slow discards than quick ones it takes to give them up.
@@ -65,6 +67,7 @@ impl Store {
         let store = Self {
             folder: folder.to_owned(),
             cache,
+            lasts: true,
             index: Mutex::default(),
             missed: Notify::new(),
             patience: 4.into(),
@@ -148,10 +151,10 @@ impl Store {
             disk::make_folder(&self.pin_folder(pin))?;
         }
         let pinned = index.pins.entry(pin.clone()).or_default();
-        if !pinned.contains(&hash) {
+        if self.lasts && !pinned.contains(&hash) {
             File::create(self.pin_folder(pin).join(hash.to_string()))?;
-            pinned.insert(hash);
         }
+        pinned.insert(hash);
         Ok(())
     }
 
@@ -277,7 +280,7 @@ impl Store {
         cached.sort_unstable();
         let (mut doomed, mut size, mut count) = (Vec::new(), 0, 0);
         for (_, len, hash) in cached.into_iter().rev() {
-            if size + len <= cache && count < limits::CACHED_BLOBS && worth_caching(&hash) {
+            if size + len <= cache && (count < limits::CACHED_BLOBS || !self.lasts) && worth_caching(&hash) {
                 (size, count) = (size + len, count + 1);
             } else {
                 doomed.push(self.evict(index, hash));

@@ -70,19 +70,15 @@ impl Output {
         let mut fetched = HashMap::<Hash, PathBuf>::new();
         for (index, &blob) in parts.iter().enumerate() {
             let path = staged.join(format!("part-{index:0width$}"));
-            let file = File::create(&path).context("cannot save a part of the result")?;
-            self.parts.push(path.clone());
-            let Some(blob) = blob else { continue };
-            match (fetched.get(&blob), own) {
-                (Some(twin), _) => drop(fs::copy(twin, &path)?),
-                (None, Some(store)) => {
-                    // Renaming over a file would have some file systems flush the part.
-                    fs::remove_file(&path)?;
-                    fs::rename(store.path(blob), &path)?;
-                }
-                (None, None) => client.get(job, blob, &file).await?,
+            let create = || File::create(&path).context("cannot save a part of the result");
+            match blob.map(|blob| (blob, fetched.get(&blob), own)) {
+                None => drop(create()?),
+                Some((_, Some(twin), _)) => drop(fs::copy(twin, &path)?),
+                Some((blob, None, Some(store))) => fs::rename(store.path(blob), &path)?,
+                Some((blob, None, None)) => client.get(job, blob, &create()?).await?,
             }
-            fetched.insert(blob, path);
+            fetched.extend(blob.map(|blob| (blob, path.clone())));
+            self.parts.push(path);
         }
         Ok(())
     }

@@ -1,5 +1,8 @@
 //! `grep`: the lines that match a pattern, in input order.
 
+use std::cell::Cell;
+use std::rc::Rc;
+
 use memchr::{memchr, memrchr};
 use mr_job::{Block, Emit, Job, Result, Task, anyhow};
 use regex_automata::meta::Regex;
@@ -7,7 +10,12 @@ use regex_syntax::ParserBuilder;
 use regex_syntax::hir::{Capture, Class, ClassBytes, ClassBytesRange, ClassUnicode, ClassUnicodeRange};
 use regex_syntax::hir::{Hir, HirKind, Look, Repetition};
 
-pub(super) struct Grep(Regex);
+pub(super) struct Grep(Rc<Regex>);
+
+thread_local! {
+    /// The last task's pattern, since compiling it takes longer than a small task does.
+    static LAST: Cell<Option<(String, Rc<Regex>)>> = const { Cell::new(None) };
+}
 
 impl Job for Grep {
     type Key = [u8];
@@ -16,15 +24,11 @@ impl Job for Grep {
 
     fn new(task: &Task) -> Result<Self> {
         let pattern = task.param("pattern")?;
-        let refuse = |cause: &dyn ToString| anyhow!("the pattern is not a regular expression: {}", cause.to_string());
-        let parsed = ParserBuilder::new().utf8(false).build().parse(pattern).map_err(|error| match &error {
-            regex_syntax::Error::Parse(error) => refuse(error.kind()),
-            regex_syntax::Error::Translate(error) => refuse(error.kind()),
-            _ => refuse(&error),
-        })?;
-        let config = Regex::config().utf8_empty(false);
-        let regex = Regex::builder().configure(config).build_from_hir(&within_a_line(parsed));
-        Ok(Self(regex.map_err(|error| refuse(&error))?))
+        let last = LAST.take().filter(|(last, _)| last == pattern);
+        let (pattern, regex) =
+            last.map_or_else(|| compile(pattern).map(|regex| (pattern.to_owned(), Rc::new(regex))), Ok)?;
+        LAST.set(Some((pattern, regex.clone())));
+        Ok(Self(regex))
     }
 
     /// Searches the whole block, and looks for line ends only around a match.
@@ -40,6 +44,18 @@ impl Job for Grep {
         }
         Ok(())
     }
+}
+
+fn compile(pattern: &str) -> Result<Regex> {
+    let refuse = |cause: &dyn ToString| anyhow!("the pattern is not a regular expression: {}", cause.to_string());
+    let parsed = ParserBuilder::new().utf8(false).build().parse(pattern).map_err(|error| match &error {
+        regex_syntax::Error::Parse(error) => refuse(error.kind()),
+        regex_syntax::Error::Translate(error) => refuse(error.kind()),
+        _ => refuse(&error),
+    })?;
+    let config = Regex::config().utf8_empty(false);
+    let regex = Regex::builder().configure(config).build_from_hir(&within_a_line(parsed));
+    regex.map_err(|error| refuse(&error))
 }
 
 /// A pattern that finds in many lines just what `hir` finds in each: nothing in it matches a line end,

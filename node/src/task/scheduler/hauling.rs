@@ -13,7 +13,7 @@ use crate::raft::Time;
 use crate::task::{Job, JobId, Phase, Role, State, TaskId};
 
 /// Bytes that moving is worth in a microsecond. A gigabit link carries three times that, but encrypting takes
-/// processor time at both ends, and the output has to come back.
+/// processor time at both ends.
 const LAN: u64 = 40;
 /// Microseconds that any task is taken to need, so that a little input goes anywhere at once.
 const SHORTEST: u64 = 2_000;
@@ -36,21 +36,31 @@ pub(super) fn pace(state: &State, id: JobId, job: &Job, phase: Phase, now: Time)
     job.tally(phase).pace.or_else(oldest).unwrap_or(0).max(SHORTEST)
 }
 
+/// About how many bytes a split will map to, going by the maps that are done.
+fn output(job: &Job, split: &Split) -> u64 {
+    let made: u128 = job.shuffle.values().map(|&bytes| u128::from(bytes)).sum();
+    (made.saturating_mul(split.size().into()) / u128::from(job.mapped.max(1))) as u64
+}
+
 impl Hauling {
     pub fn forget_ended(&mut self, state: &State) {
         self.0.retain(|job, _| state.active.contains(job));
     }
 
-    /// Microseconds that it would take to bring a task's input to an offer.
+    /// Microseconds that it would take to bring a task's input to an offer, and its output back. A part is taken to be
+    /// as large as its segments.
     pub fn cost(&self, id: JobId, job: &Job, task: TaskId, offer: &Offer) -> u64 {
         let has_fetched = |blob| self.0.get(&id).is_some_and(|hauled| hauled.fetched.contains(&(blob, offer.host)));
         let has = |blob| job.holders(Role::Input, blob).any(|node| node == offer.host) || has_fetched(blob);
         let bytes = match job.split(task) {
-            Some(&Split::Chunk { blob, size, .. }) if !has(blob) => size,
+            Some(split @ &Split::Chunk { blob, size, .. }) if !has(blob) => size.saturating_add(output(job, split)),
             Some(_) => 0,
             None => {
                 let elsewhere = job.shuffle.iter().filter(|(node, _)| **node != offer.host);
-                elsewhere.map(|(_, &bytes)| bytes / u64::from(job.spec.reducers.max(1))).fold(0, u64::saturating_add)
+                elsewhere
+                    .map(|(_, &bytes)| bytes / u64::from(job.spec.reducers.max(1)))
+                    .fold(0, u64::saturating_add)
+                    .saturating_mul(2)
             }
         };
         bytes / LAN

@@ -125,6 +125,9 @@ impl Workspace {
 
 impl Drop for Workspace {
     fn drop(&mut self) {
-        let _ = fs::remove_dir_all(&self.root);
+        // Most tasks leave them empty, and then this takes a fraction of the calls.
+        if [&self.folder, &self.root.join("out"), &self.root].into_iter().try_for_each(fs::remove_dir).is_err() {
+            let _ = fs::remove_dir_all(&self.root);
+        }
     }
 }
