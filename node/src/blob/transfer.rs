@@ -8,6 +8,8 @@ use mr_job::protocol::Hash;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::task::block_in_place;
 
+use crate::disk::blocking;
+
 /// Bytes moved at a time. BLAKE3 is fastest on whole powers of two.
 const STEP: u64 = 512 << 10;
 
@@ -45,15 +47,29 @@ pub async fn receive(
     len: u64,
     expected: Hash,
 ) -> Result<(), Broken> {
-    let (mut buffer, mut hasher) = (vec![0; len.min(STEP) as usize], blake3::Hasher::new());
-    for (at, step) in steps(len) {
-        let bytes = &mut buffer[..step];
-        stream.read_exact(bytes).await?;
-        block_in_place(|| {
-            hasher.update(bytes);
-            file.write_all_at(bytes, offset + at)
-        })
-        .map_err(Broken::File)?;
+    let mut hasher = blake3::Hasher::new();
+
+    // Each step is written while the next arrives. No write is still going on when this returns.
+    let (mut full, mut spare, mut end) =
+        (read(stream, &mut hasher, Vec::new(), len.min(STEP) as usize).await?, Vec::new(), 0);
+    for (at, step) in steps(len).skip(1) {
+        let copy = file.try_clone().map_err(Broken::File)?;
+        let write = blocking(move || copy.write_all_at(&full, offset + end).map(|()| full));
+        let (written, next) = tokio::join!(write, read(stream, &mut hasher, spare, step));
+        (spare, full, end) = (written.map_err(Broken::File)?, next?, at);
     }
+    block_in_place(|| file.write_all_at(&full, offset + end)).map_err(Broken::File)?;
     if Hash::from(hasher.finalize()) == expected { Ok(()) } else { Err(Broken::Mismatch) }
+}
+
+async fn read(
+    stream: &mut (impl AsyncRead + Unpin),
+    hasher: &mut blake3::Hasher,
+    mut buffer: Vec<u8>,
+    len: usize,
+) -> io::Result<Vec<u8>> {
+    buffer.resize(len, 0);
+    stream.read_exact(&mut buffer).await?;
+    hasher.update(&buffer);
+    Ok(buffer)
 }
