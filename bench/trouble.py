@@ -45,7 +45,8 @@ def run_job(cluster: Cluster, number: int) -> None:
 
 
 def endurance(bench: Bench, _: Sequence[str]) -> Outcome:
-    with bench.cluster(over_tcp(3, {"--cache": "10G"})) as cluster, ThreadPoolExecutor(4) as clients:
+    # The blobs are a few bytes each, so this cache is full early on, as a real one is in time.
+    with bench.cluster(over_tcp(3, {"--cache": "2K"})) as cluster, ThreadPoolExecutor(4) as clients:
         levels = []
         for first in range(0, JOBS, JOBS // 4):
             list(clients.map(partial(run_job, cluster), range(first, first + JOBS // 4)))
@@ -56,7 +57,7 @@ def endurance(bench: Bench, _: Sequence[str]) -> Outcome:
         cluster.start("n1")
         until(lambda: cluster.ask("n1", "jobs"), "the node to answer")
         restart = time.perf_counter() - began
-    is_level = all(last <= 1.15 * before for before, last in zip(*levels[-2:], strict=True))
+    is_level = all(last <= 1.1 * before for before, last in zip(*levels[-2:], strict=True))
     notes = [
         f"{what} at each quarter: {', '.join(f'{level[at]:.0f}' for level in levels)} MB"
         for at, what in enumerate(["memory", "disk"])
