@@ -1,11 +1,12 @@
 //! Merges sorted streams of records with a tree of losers.
 
-use std::hint::select_unpredictable;
+use std::hint::{black_box, select_unpredictable};
 use std::io::Read;
 
 use anyhow::{Result, ensure};
 
 use super::record::{self, Layout, MAX_HEADER};
+use super::region::prefetch;
 use super::rules::Rules;
 use crate::limits;
 
@@ -15,9 +16,32 @@ pub(super) type Source<'a> = (Box<dyn Read + 'a>, usize);
 /// Bytes of key in a head.
 const WIDTH: usize = 11;
 /// The head of a stream that has ended.
-const END: u128 = u128::MAX;
+const END: Head = Head(u64::MAX, u64::MAX);
 /// Room after the buffered bytes, so that a key's prefix is one load.
 const SLACK: usize = 16;
+
+/// What a stream competes with: a prefix of its key, then its index in the low 32 bits. It is in halves because the
+/// compiler makes a branch of any choice between wider numbers, and who wins is a toss-up.
+#[derive(Clone, Copy)]
+struct Head(u64, u64);
+
+impl Head {
+    #[inline(always)]
+    fn number(self) -> u128 {
+        u128::from(self.0) << 64 | u128::from(self.1)
+    }
+
+    #[inline(always)]
+    fn index(self) -> usize {
+        self.1 as u32 as usize
+    }
+
+    /// Whether only the keys can tell the two apart. `black_box` keeps this one branch, which is seldom taken.
+    #[inline(always)]
+    fn ties(self, other: Self) -> bool {
+        black_box(self.0 ^ other.0 | (self.1 ^ other.1) >> 32 | (self.1 >> 32 & 0xff ^ (WIDTH as u64 + 1))) == 0
+    }
+}
 
 /// One stream's current record.
 struct Cursor<'a> {
@@ -35,6 +59,10 @@ impl Cursor<'_> {
         match Layout::read(&self.buffer[start..self.filled]).map(|layout| layout.at(start)) {
             Some(record) if record.end <= self.filled => {
                 self.record = record;
+                // The buffers of a wide merge do not all fit in a core's cache.
+                let next = self.buffer.as_ptr().wrapping_add(record.end);
+                prefetch(next);
+                prefetch(next.wrapping_add(64));
                 Ok(true)
             }
             _ => self.refill(),
@@ -76,13 +104,12 @@ impl Cursor<'_> {
 
 /// The records of many streams in order, with ties going to the earlier stream.
 ///
-/// Streams compete by their *heads*: a prefix of the key, then the stream's index in the low 32 bits.
-/// Most matches are so decided by one comparison of numbers.
+/// Most matches are decided by one comparison of heads.
 pub(super) struct Merge<'a> {
     rules: &'a Rules<'a>,
     cursors: Vec<Cursor<'a>>,
     /// The winner, then the loser at each inner node of the tree.
-    heads: Vec<u128>,
+    heads: Vec<Head>,
 }
 
 impl<'a> Merge<'a> {
@@ -108,7 +135,7 @@ impl<'a> Merge<'a> {
     }
 
     #[inline(always)]
-    fn next_head(&mut self, index: usize) -> Result<u128> {
+    fn next_head(&mut self, index: usize) -> Result<Head> {
         let cursor = &mut self.cursors[index];
         if !cursor.advance()? {
             return Ok(END);
@@ -118,36 +145,34 @@ impl<'a> Merge<'a> {
             true => WIDTH as u128 + 1,
             false => record::prefix(cursor.key(), &cursor.buffer, WIDTH),
         };
-        Ok(prefix << 32 | index as u128)
+        Ok(Head((prefix >> 32) as u64, (prefix as u64) << 32 | index as u64))
     }
 
     /// The winner and the loser of a match.
     #[inline(always)]
-    fn play(&self, a: u128, b: u128) -> (u128, u128) {
-        if a >> 32 == b >> 32 && record::is_cut(a >> 32, WIDTH) && a != END {
-            return self.play_on_keys(a, b);
-        }
-        let a_wins = a < b;
-        (select_unpredictable(a_wins, a, b), select_unpredictable(a_wins, b, a))
+    fn play(&self, a: Head, b: Head) -> (Head, Head) {
+        let a_wins = if a.ties(b) { self.wins_on_keys(a, b) } else { a.number() < b.number() };
+        let winner = Head(select_unpredictable(a_wins, a.0, b.0), select_unpredictable(a_wins, a.1, b.1));
+        (winner, Head(a.0 ^ b.0 ^ winner.0, a.1 ^ b.1 ^ winner.1))
     }
 
     #[inline(never)]
-    fn play_on_keys(&self, a: u128, b: u128) -> (u128, u128) {
-        let key = |head: u128| self.cursors[head as u32 as usize].key();
-        if self.rules.compare(key(a), key(b)).then(a.cmp(&b)).is_lt() { (a, b) } else { (b, a) }
+    fn wins_on_keys(&self, a: Head, b: Head) -> bool {
+        let key = |head: Head| self.cursors[head.index()].key();
+        self.rules.compare(key(a), key(b)).then(a.1.cmp(&b.1)).is_lt()
     }
 
     /// The current record's key and value, or `None` at the end.
     #[inline(always)]
     pub fn peek(&self) -> Option<(&[u8], &[u8])> {
-        let cursor = self.cursors.get(self.heads[0] as u32 as usize)?;
+        let cursor = self.cursors.get(self.heads[0].index())?;
         Some((cursor.key(), &cursor.buffer[cursor.record.value()]))
     }
 
     /// A number that is the same for equal keys. It is for [`Self::is_at`].
     #[inline(always)]
     pub fn prefix(&self) -> u128 {
-        self.heads[0] >> 32
+        self.heads[0].number() >> 32
     }
 
     /// Whether the current record has `key`, which had `prefix` when it was current.
@@ -160,7 +185,7 @@ impl<'a> Merge<'a> {
     /// Moves past the current record, which there must be.
     #[inline]
     pub fn advance(&mut self) -> Result<()> {
-        let index = self.heads[0] as u32 as usize;
+        let index = self.heads[0].index();
         let mut winner = self.next_head(index)?;
         let mut node = (self.cursors.len() + index) / 2;
         while node > 0 {

@@ -9,7 +9,6 @@ mod combine;
 mod groups;
 mod input;
 mod merge;
-
 mod record;
 mod region;
 mod rules;

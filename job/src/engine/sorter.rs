@@ -125,6 +125,7 @@ fn sort_bytewise(records: &[u8], entries: &mut [u128]) {
             entries[start..end].sort_unstable_by_key(|&entry| (&key(records, entry)[depth..], offset(entry)));
             continue;
         }
+        let depth = depth + shared_len(entries[start..end].iter().map(|&entry| &key(records, entry)[depth..]));
         for entry in &mut entries[start..end] {
             let prefix = record::prefix(&key(records, *entry)[depth..], records, WIDTH);
             *entry = u128::from(part(*entry)) << 112 | prefix << 32 | offset(*entry) as u128;
@@ -132,6 +133,19 @@ fn sort_bytewise(records: &[u8], entries: &mut [u128]) {
         entries[start..end].sort_unstable();
         unfinished.push((start..end, depth));
     }
+}
+
+/// How many bytes all of `keys` begin with.
+fn shared_len<'a>(mut keys: impl Iterator<Item = &'a [u8]>) -> usize {
+    let mut shared = keys.next().unwrap_or_default();
+    while !shared.is_empty()
+        && let Some(key) = keys.next()
+    {
+        if !key.starts_with(shared) {
+            shared = &shared[..shared.iter().zip(key).take_while(|(a, b)| a == b).count()];
+        }
+    }
+    shared.len()
 }
 
 /// Puts entries that are in byte order into the job's own. Its `compare` is slow, so each key is sorted once

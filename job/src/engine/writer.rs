@@ -12,7 +12,8 @@ use crate::limits;
 use crate::protocol::Hash;
 use crate::segments::{self, Segment};
 
-/// Bytes written at a time. BLAKE3 is fastest on whole powers of two.
+/// Bytes hashed and written at a time. BLAKE3 is fastest on whole powers of two. So is the page cache, where
+/// pieces of one size can also take each other's place.
 const CHUNK: usize = 256 << 10;
 
 /// A file that is written front to back, in segments. Errors wait for `check`.
@@ -95,7 +96,7 @@ impl Writer {
             return;
         }
         self.hash(self.hashed + (self.buffer.len() - self.hashed) / CHUNK * CHUNK);
-        self.write_hashed();
+        self.write_whole_chunks();
     }
 
     fn hash(&mut self, end: usize) {
@@ -105,14 +106,20 @@ impl Writer {
         self.hashed = end;
     }
 
-    fn write_hashed(&mut self) {
-        if self.hashed > 0 && !self.fault.is_raised() {
+    /// Writes what is hashed, as far as the last multiple of `CHUNK` in the file.
+    fn write_whole_chunks(&mut self) {
+        let beyond = (self.written + self.hashed as u64) % CHUNK as u64;
+        self.write(self.hashed.saturating_sub(beyond as usize));
+    }
+
+    fn write(&mut self, len: usize) {
+        if len > 0 && !self.fault.is_raised() {
             let file = self.file.take().map_or_else(|| File::create(&self.path), Ok);
-            let written = file.and_then(|file| self.file.insert(file).write_all(&self.buffer[..self.hashed]));
+            let written = file.and_then(|file| self.file.insert(file).write_all(&self.buffer[..len]));
             self.fault.catch(written.context("cannot write a task's output"));
         }
-        self.written += self.hashed as u64;
-        self.buffer.drain(..std::mem::take(&mut self.hashed));
+        self.buffer.drain(..len);
+        (self.written, self.hashed) = (self.written + len as u64, self.hashed - len);
     }
 
     pub(super) fn end_segment(&mut self) -> Result<()> {
@@ -125,15 +132,13 @@ impl Writer {
         });
         self.segments.push(Segment { offset: self.segment_start, len: end - self.segment_start, hash });
         self.segment_start = end;
-        if self.hashed >= CHUNK {
-            self.write_hashed();
-        }
+        self.write_whole_chunks();
         self.check()
     }
 
     /// Writes out the segments that ended since the last call, and returns them.
     pub(super) fn take_segments(&mut self) -> Result<Vec<Segment>> {
-        self.write_hashed();
+        self.write(self.hashed);
         self.check()?;
         Ok(std::mem::take(&mut self.segments))
     }
