@@ -14,7 +14,7 @@ from peers import TASKS
 from processes import Command, background, call, cpu_seconds, require
 from race import Bench, Runner, Work, time_command, timed
 from rows import Outcome, Row, local_row, seconds, slowdown, speed
-from targets import EMPTY, JS_WORDCOUNT, SINGLE, check_empty_tasks
+from targets import EMPTY, JS_WORDCOUNT, REVENUE, SINGLE, check_empty_tasks
 
 JOBS = Path(__file__).resolve().with_name("jobs")
 TEXT, VISITS = Shape("text", 1 / 4), Shape("visits", 1 / 4)
@@ -172,6 +172,7 @@ ROWS = [
     words("gzip-many", "256 gzip files", replace(TEXT, files=256, gzip=True)),
     words("gzip-one", "one gzip file", replace(TEXT, files=1, gzip=True)),
     local_row("csv-js", "revenue in JavaScript with --csv", CSV, ["duckdb"]),
+    local_row("csv-rust", "revenue in Rust with --csv", replace(CSV, job=[*REVENUE.job, "--csv"]), ["duckdb"]),
     Row("stdin", "word count from a pipe", standard_input),
     Row("submit", "submit, then result, on three nodes", submit),
     Row("remote", "run --node, on three nodes", remote),

@@ -83,6 +83,23 @@ proptest! {
     }
 
     #[test]
+    fn quotes_around_plain_fields_change_nothing(
+        table in prop::collection::vec((prop::collection::vec("[aé ;]{0,30}", 1..6), "\n|\r\n|\r|\n\n"), 0..9),
+    ) {
+        let read = |quote: &str| {
+            let row = |(fields, end): &(Vec<String>, String)| [quote, &fields.join(&[quote, ",", quote].concat()), quote, end].concat();
+            let (_folder, extent) = stored(table.iter().map(row).collect::<String>().as_bytes());
+            let mut rows = Rows::open(&Lines { extent, file: "f".into(), first_line: 1, form: Form::default() }, b',').unwrap();
+            let next = || Some((rows.next_row().unwrap()?, rows.fields().map(<[u8]>::to_vec).collect::<Vec<_>>()));
+            Vec::from_iter(std::iter::from_fn(next))
+        };
+        let (plain, quoted) = (read(""), read("\""));
+        // With no quotes, an empty row between a CR and an LF is one line end.
+        prop_assert!(plain.iter().map(|row| &row.1).eq(quoted.iter().map(|row| &row.1)));
+        prop_assert!(plain == quoted || table.iter().any(|(fields, _)| fields == &[""]));
+    }
+
+    #[test]
     fn lines_and_rows(
         start in prop::sample::select(vec![&b""[..], b"", b"", b"\x1F\x8B\x08", b"\x28\xB5\x2F\xFD", b"BZh91AY&SY", b"\xFD7zXZ\0"]),
         rest in bytes(),

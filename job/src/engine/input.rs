@@ -118,8 +118,7 @@ fn each_row(
     while let Some(number) = rows.next_row()? {
         target.record(task, |target| {
             rows.check_width(number, columns.len())?;
-            let fields = rows.fields().map(|field| reading::text(field, file, number)).collect::<Result<Vec<_>>>()?;
-            let row = Row { file, number, columns, fields: &fields };
+            let row = Row { file, number, columns, fields: &rows.texts(number)? };
             guarded(|| map(Unit::Row(row), target)).with_context(|| format!("{file}:{number}"))
         })?;
     }

@@ -41,6 +41,15 @@ impl Cursor {
         self.source.consume(len);
     }
 
+    /// Passes `len` of the bytes that `peek` gave, which are one line, and the line end after them.
+    #[inline]
+    pub(super) fn pass_line(&mut self, len: usize) -> Result<()> {
+        self.after_cr = self.source.buffer()[len] == b'\r';
+        (self.line, self.offset) = (self.line + 1, self.offset + len as u64 + 1);
+        self.source.consume(len + 1);
+        self.finish_crlf()
+    }
+
     #[inline]
     pub(super) fn finish_crlf(&mut self) -> Result<()> {
         if self.after_cr && self.peek()?.starts_with(b"\n") {
