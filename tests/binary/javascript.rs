@@ -104,6 +104,21 @@ fn what_would_change_on_the_way_is_an_error() {
 }
 
 #[test]
+fn split_at_a_character_gives_what_a_regular_expression_does() {
+    let body = r#"
+        const texts = ["", ",", "a", ",a,,b,", "é,字,😀", "\ud800,\udc00", "a\0,b", "ab,".repeat(70), "ab,".repeat(9000)];
+        for (const text of [...texts, texts[7] + texts[8], new String("a,b")])
+            for (const separator of [",", "a", "\0", "é", "ab", ""])
+                for (const limit of [[], [2], [undefined]]) {
+                    const [got, expected] = [separator, new RegExp(separator)].map((by) => text.split(by, ...limit));
+                    emit(String(got.length === expected.length && got.every((piece, at) => piece === expected[at])), 1);
+                }
+        emit(JSON.stringify(["a,b".split(), "a1b".split(1), String.prototype.split.call(102, "0")]), 1);"#;
+    let ran = run(&once(body, "export const combine = 'sum';"), "");
+    assert_eq!(ran.ok(), "[[\"a,b\"],[\"a\",\"b\"],[\"1\",\"2\"]]\t1\ntrue\t198\n");
+}
+
+#[test]
 fn ten_thousand_keys_fill_any_number_of_parts() {
     let source = once("for (let key = 0; key < 10000; key++) emit(key, 1)", "export const reduce = 'max';");
     let expected = sorted(&(0..10_000).map(|key| format!("{key}\t1\n")).collect::<String>());

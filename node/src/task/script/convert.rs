@@ -9,6 +9,8 @@ use super::data::{Data, as_text};
 
 /// How deeply values may nest, which also stops one that holds itself.
 const DEPTH: usize = 64;
+/// The most models of a row. Together they take the square of that.
+const MODELS: usize = 64;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Side {
@@ -112,6 +114,7 @@ pub(super) fn decode<'js>(ctx: &Ctx<'js>, bytes: &[u8]) -> Result<Value<'js>> {
     }?)
 }
 
+#[inline]
 pub(super) fn to_js<'js>(ctx: &Ctx<'js>, data: &Data) -> rquickjs::Result<Value<'js>> {
     match data {
         Data::Nothing => ().into_js(ctx),
@@ -138,18 +141,26 @@ pub(super) fn record<'js, 'a>(
 }
 
 /// A CSV file's column names, looked up once for all its rows.
-pub(super) struct Columns<'js>(Vec<(Atom<'js>, bool)>);
+pub(super) struct Columns<'js> {
+    /// Each with whether every object inherits it.
+    names: Vec<(Atom<'js>, bool)>,
+    /// A row of each width. QuickJS lays an object out much faster while another with the same fields is alive.
+    models: Vec<Object<'js>>,
+}
 
 impl<'js> Columns<'js> {
     pub fn new(ctx: &Ctx<'js>, names: &[String]) -> Result<Self> {
         let plain = Object::new(ctx.clone())?;
         let column = |name: &String| Ok((Atom::from_str(ctx.clone(), name)?, plain.contains_key(name)?));
-        names.iter().map(column).collect::<Result<_>>().map(Self)
+        let mut columns = Self { names: names.iter().map(column).collect::<Result<_>>()?, models: Vec::new() };
+        let model = |width| columns.row(ctx, &[""; MODELS][..width]);
+        columns.models = (1..=names.len().min(MODELS)).map(model).collect::<Result<_>>()?;
+        Ok(columns)
     }
 
     pub fn row(&self, ctx: &Ctx<'js>, fields: &[&str]) -> Result<Object<'js>> {
         let row = Object::new(ctx.clone())?;
-        for ((name, is_inherited), &field) in self.0.iter().zip(fields) {
+        for ((name, is_inherited), &field) in self.names.iter().zip(fields) {
             // Assigning is much faster, but to a name such as `__proto__` it would do something else.
             if *is_inherited {
                 row.prop(name.clone(), field_of(field.into_js(ctx)?))

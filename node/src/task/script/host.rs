@@ -1,14 +1,11 @@
 //! What JavaScript can call: the task, `emit` and a key's values. And how its exceptions are told.
 
-use std::ffi::c_int;
-use std::ptr::NonNull;
 use std::rc::Rc;
 
 use anyhow::{Result, anyhow};
 use mr_job::Task;
 use mr_job::engine::Exhausted;
-
-use rquickjs::{Coerced, Ctx, Exception, Function, IntoJs, Object, Value, qjs};
+use rquickjs::{Coerced, Ctx, Exception, Function, IntoJs, Object, Value};
 use scoped_tls_hkt::scoped_thread_local;
 
 use super::convert;
@@ -41,73 +38,11 @@ scoped_thread_local!(pub(super) static mut SINK: for<'a> &'a mut (dyn Sink + 'a)
 scoped_thread_local!(pub(super) static mut SOURCE: for<'a> &'a mut (dyn for<'js> FnMut(&Ctx<'js>) -> Result<Option<Value<'js>>> + 'a));
 
 /// Hands a Rust error to JavaScript, which gives it a stack.
-fn thrown<T>(ctx: &Ctx, outcome: Result<T>) -> rquickjs::Result<T> {
+pub(super) fn thrown<T>(ctx: &Ctx, outcome: Result<T>) -> rquickjs::Result<T> {
     outcome.map_err(|error| match error.downcast_ref() {
         Some(rquickjs::Error::Exception) => rquickjs::Error::Exception,
         _ => Exception::throw_message(ctx, &format!("{error:#}")),
     })
-}
-
-/// Makes `emit`. It is a bare C function, because rquickjs's wrapper took a third of a word count's time.
-pub(super) fn make_emit<'js>(ctx: &Ctx<'js>) -> Value<'js> {
-    // SAFETY: `emit` has the generic signature, and the new function's one reference passes to the `Value`.
-    unsafe {
-        let generic = qjs::JSCFunctionEnum_JS_CFUNC_generic;
-        Value::from_raw(
-            ctx.clone(),
-            qjs::JS_NewCFunction2(ctx.as_raw().as_ptr(), Some(emit), c"emit".as_ptr(), 2, generic, 0),
-        )
-    }
-}
-
-unsafe extern "C" fn emit(
-    context: *mut qjs::JSContext,
-    _: qjs::JSValue,
-    count: c_int,
-    arguments: *mut qjs::JSValue,
-) -> qjs::JSValue {
-    // SAFETY: QuickJS calls with its context locked, and pads the arguments with `undefined` up to the two
-    // that were declared. They are only lent, so each `Value` takes a reference of its own.
-    let (ctx, [key, value]) = unsafe {
-        let [key, value] = *arguments.cast::<[qjs::JSValue; 2]>();
-        if count == 2 && tally(context, key, value) {
-            return qjs::JS_UNDEFINED;
-        }
-        let ctx = Ctx::from_raw(NonNull::new_unchecked(context));
-        (ctx.clone(), [key, value].map(|lent| Value::from_raw(ctx.clone(), qjs::JS_DupValue(context, lent))))
-    };
-    let outcome = match count {
-        _ if !SINK.is_set() => Err(anyhow!("emit works only within the hook that it was given to")),
-        3.. => Err(anyhow!("emit takes a key and one value; put several values in an array")),
-        _ => SINK.with(|sink| sink.pair(key, (count == 2).then_some(value))),
-    };
-    thrown(&ctx, outcome).map_or(qjs::JS_EXCEPTION, |()| qjs::JS_UNDEFINED)
-}
-
-/// Offers a string and a number to the sink. The caller must hold the context, and both values.
-#[inline]
-unsafe fn tally(context: *mut qjs::JSContext, key: qjs::JSValue, value: qjs::JSValue) -> bool {
-    // SAFETY: each value is read as the type that its tag says, and the key's bytes are used before they are freed.
-    unsafe {
-        let number = match qjs::JS_VALUE_GET_NORM_TAG(value) {
-            qjs::JS_TAG_INT => qjs::JS_VALUE_GET_INT(value).into(),
-            qjs::JS_TAG_FLOAT64 => qjs::JS_VALUE_GET_FLOAT64(value),
-            _ => f64::NAN,
-        };
-        if number.is_nan() || qjs::JS_VALUE_GET_NORM_TAG(key) != qjs::JS_TAG_STRING || !SINK.is_set() {
-            return false;
-        }
-        let mut len = 0;
-        let start = qjs::JS_ToCStringLen2(context, &mut len, key, false);
-        if start.is_null() {
-            return false;
-        }
-        let bytes = std::slice::from_raw_parts(start.cast::<u8>(), len as usize);
-        let is_taken =
-            (bytes.is_ascii() || str::from_utf8(bytes).is_ok()) && SINK.with(|sink| sink.tally(bytes, number));
-        qjs::JS_FreeCString(context, start);
-        is_taken
-    }
 }
 
 pub(super) fn next_value(ctx: Ctx<'_>) -> rquickjs::Result<Option<Vec<Value<'_>>>> {

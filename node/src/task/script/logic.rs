@@ -13,9 +13,13 @@ use rquickjs::{Array, Ctx, Function, IntoJs, Module, Object, Value};
 use super::convert::{self, Columns, Side, describe};
 use super::data::{self, Data};
 use super::host::{self, SINK, SOURCE, Sink, Source};
+use super::native;
 
 /// The harness's name in a stack.
 pub(super) const HARNESS: &str = "mr-node:harness";
+
+/// How many of a key's values are gathered outside the interpreter's limit, where that is faster.
+const FIRST_VALUES: usize = 4096;
 
 const MORE_MEMORY: &str = "keep less, or give the node more --memory";
 const STREAM: &str = "if a key has too many values, add `export const streamValues = true`";
@@ -47,6 +51,7 @@ impl<'js> Script<'js> {
             evaluated.finish::<()>().and_then(|()| module.namespace())
         };
         let load = || {
+            native::speed_up_split(&ctx)?;
             let (harness, host) = (evaluate(HARNESS, super::HARNESS_SOURCE)?, host::host(&ctx, task)?);
             let helper = |name: &str| harness.get::<_, Function>(name);
             ctx.globals().set("console", helper("makeConsole")?.call::<_, Value>((host.clone(),))?)?;
@@ -72,7 +77,7 @@ impl<'js> Script<'js> {
                 name: name.to_owned(),
                 source: source.to_owned(),
                 task: helper("makeTask")?.call((host,))?,
-                emit: host::make_emit(&ctx),
+                emit: native::make_emit(&ctx),
                 map: hooks.get("map")?,
                 stream: hooks.get::<_, bool>("streamValues")?.then_some(stream),
                 has_seen_nothing: Cell::new(false),
@@ -148,6 +153,7 @@ impl<'js> Script<'js> {
     }
 
     /// A group's next value, which after a fold is a bare number.
+    #[inline(always)]
     pub fn next_data(&self, group: &mut Group) -> Result<Option<Data>> {
         let Some(bytes) = group.next_value()? else { return Ok(None) };
         if self.shape.combine.folds() {
@@ -156,6 +162,21 @@ impl<'js> Script<'js> {
         let data = Data::decode(bytes)?;
         self.has_seen_nothing.update(|seen| seen || data == Data::Nothing);
         Ok(Some(data))
+    }
+
+    fn all_values(&self, group: &mut Group) -> Result<Array<'js>> {
+        let mut first = Vec::new();
+        while first.len() < FIRST_VALUES
+            && let Some(data) = self.next_data(group)?
+        {
+            first.push(convert::to_js(&self.ctx, &data)?);
+        }
+        let values = native::array_of(&self.ctx, &first)?;
+        for index in first.len().. {
+            let Some(data) = self.next_data(group)? else { break };
+            values.set(index, convert::to_js(&self.ctx, &data)?)?;
+        }
+        Ok(values)
     }
 
     /// Calls `reduce` or `combine` on one key.
@@ -169,18 +190,14 @@ impl<'js> Script<'js> {
     ) -> Result<()> {
         // A failure to read must fail the task even if the job catches it.
         let mut unread = None;
-        let source: &mut Source = &mut |ctx| match self.next_data(&mut group) {
-            Ok(data) => Ok(data.map(|data| convert::to_js(ctx, &data)).transpose()?),
-            Err(error) => Err(anyhow::anyhow!("{}", unread.insert(error))),
-        };
         let mut call = || {
             let key = convert::decode(&self.ctx, key)?;
             let Some((make_stream, next)) = &self.stream else {
-                let values = Array::new(self.ctx.clone())?;
-                for (index, value) in std::iter::from_fn(|| source(&self.ctx).transpose()).enumerate() {
-                    values.set(index, value?)?;
-                }
-                return self.call(name, hook, key, values, sink);
+                return self.call(name, hook, key, self.all_values(&mut group)?, sink);
+            };
+            let source: &mut Source = &mut |ctx| match self.next_data(&mut group) {
+                Ok(data) => Ok(data.map(|data| convert::to_js(ctx, &data)).transpose()?),
+                Err(error) => Err(anyhow::anyhow!("{}", unread.insert(error))),
             };
             let stream: Object = make_stream.call((next.clone(),))?;
             SOURCE.set(source, || self.call(name, hook, key, stream.get::<_, Value>("values")?, sink))?;

@@ -6,6 +6,7 @@ mod convert;
 mod data;
 mod host;
 mod logic;
+mod native;
 mod tagged;
 #[cfg(test)]
 mod tests;
