@@ -6,8 +6,8 @@ import { Encoder, Refusal, TOO_LARGE, TooLarge, decode, setField } from "./value
 
 /** The most parts in one pair. Each takes two bytes of a frame at least. */
 const PARTS = 8 << 20;
-/** The most keys that are folded here at a time, and the length that they are under. */
-const TALLIES = 1 << 18;
+/** The most keys that are folded here, and the length that they are under. The node folds more keys faster. */
+const TALLIES = 1 << 12;
 const SHORT = 100;
 
 /**
@@ -41,6 +41,7 @@ export class Hooks {
   #records = 0;
   /** Small whole numbers by string key, folded here since that is exact, and far less to send. */
   #tallies = new Map();
+  #hasFewKeys = true;
 
   /** @param {import("./replies.js").Replies} replies */
   constructor(replies) {
@@ -159,8 +160,8 @@ export class Hooks {
     }
     const encoder = this.#encoder;
     const folds = this.#running === "map" && this.#hooks.fold;
-    if (folds && !this.#maySkip && typeof key === "string" && key.length < SHORT && Number.isInteger(value)) {
-      if (Math.abs(value) < 2 ** 31) return this.#tally(key, value);
+    if (folds && this.#hasFewKeys && !this.#maySkip && typeof key === "string" && key.length < SHORT) {
+      if (Number.isInteger(value) && Math.abs(value) < 2 ** 31) return this.#tally(key, value);
     }
     this.#replies.pair(encoder.key(key), folds ? encoder.number(value) : encoder.value(value), encoder.size);
   }
@@ -168,8 +169,8 @@ export class Hooks {
   #tally(key, value) {
     const tally = this.#tallies.get(key);
     if (tally) return void (tally.value = this.#fold(tally.value, value));
-    if (this.#tallies.size === TALLIES) this.#sendTallies();
     this.#tallies.set(this.#encoder.key(key), { value, size: this.#encoder.size + 26 });
+    this.#hasFewKeys = this.#tallies.size < TALLIES;
   }
 
   #sendTallies() {
