@@ -1,6 +1,8 @@
 """Runs commands, and reads what processes cost."""
 
+import ctypes
 import os
+import resource
 import shlex
 import signal
 import subprocess
@@ -14,6 +16,7 @@ from typing import Any
 Command = Sequence[str | Path]
 #: Seconds that one command may take, so that a job which hangs costs one row and not the table.
 LIMIT = 1800
+PR_SET_CHILD_SUBREAPER = 36
 
 
 class Failure(Exception):
@@ -80,6 +83,22 @@ def parents() -> dict[int, int]:
         with suppress(FileNotFoundError, ProcessLookupError):
             found[int(name)] = int(Path(f"/proc/{name}/stat").read_bytes().rpartition(b")")[2].split()[1])
     return found
+
+
+def cpu_of_all(action: Callable[[], object]) -> float:
+    """The CPU seconds of all processes that `action` starts, even those that their parents do not wait for."""
+    earlier, before = set(parents()), resource.getrusage(resource.RUSAGE_CHILDREN)
+    prctl = ctypes.CDLL(None).prctl
+    require(prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0, "cannot adopt the command's processes")
+    try:
+        action()
+        for pid, parent in parents().items():
+            if parent == os.getpid() and pid not in earlier:
+                os.waitpid(pid, 0)
+    finally:
+        prctl(PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
 def peak_memory(action: Callable[[], object]) -> int:

@@ -1,6 +1,5 @@
 """The rows that have a target."""
 
-import resource
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,7 +11,7 @@ from clusters import ROOT, Cluster, names, over_tcp
 from inputs import Shape, require_disk, write_repeated
 from network import switched
 from peers import GREP, MAPPER, REDUCER, TASKS
-from processes import call, cpu_seconds, memory, peak_memory, require
+from processes import call, cpu_of_all, cpu_seconds, memory, peak_memory, require
 from race import Bench, Work
 from results import counts, require_sorted_copy, require_text
 from rows import Outcome, Row, cluster_row, local_row, seconds, slowdown, speed
@@ -73,10 +72,7 @@ def sort_memory(bench: Bench, _: Sequence[str]) -> Outcome:
 
 
 def cpu_time(bench: Bench, work: Work, result: str) -> float:
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    bench.local(work, "--memory=1G")(bench.vacant(result))
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+    return cpu_of_all(lambda: bench.local(work, "--memory=1G")(bench.vacant(result)))
 
 
 def tenfold(work: Work, bench: Bench, _: Sequence[str]) -> Outcome:
