@@ -218,9 +218,7 @@ pub struct Alone {
 impl Alone {
     /// Blobs go in `scratch`, which the caller deletes.
     pub fn start(share: Share, scratch: &Path) -> Result<Self> {
-        let mut store =
-            Store::open(scratch, u64::MAX).with_context(|| format!("cannot write in {}", scratch.display()))?;
-        store.lasts = false;
+        let store = Store::temporary(scratch).with_context(|| format!("cannot write in {}", scratch.display()))?;
         let site = share.site(Log::in_memory(), store, None)?;
         ensure!(site.info.slots > 0, "a machine that works alone needs --slots 1 or more");
         let server = Server { site: site.clone(), member: None, attached: Default::default() };

@@ -1,14 +1,13 @@
 //! What a node asks of the file system. The small files written here are private to the user, and survive a power
 //! cut whole or not at all.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, DirBuilder, File, Metadata};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Component, Path};
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
-
 use tempfile::NamedTempFile;
 
 /// Makes a folder, and any missing above it, for this user alone.
@@ -78,8 +77,14 @@ pub struct Fingerprint {
     created: Option<SystemTime>,
 }
 
+impl Fingerprint {
+    pub fn of(file: &Metadata) -> Self {
+        Self { inode: file.ino(), created: file.created().ok() }
+    }
+}
+
 pub fn fingerprint(path: &Path) -> io::Result<Fingerprint> {
-    fs::metadata(path).map(|file| Fingerprint { inode: file.ino(), created: file.created().ok() })
+    fs::metadata(path).map(|file| Fingerprint::of(&file))
 }
 
 /// Bytes on a file system.
@@ -110,4 +115,13 @@ pub fn punch_hole(path: &Path, offset: u64, len: u64) -> io::Result<()> {
 #[cfg(not(target_os = "linux"))]
 pub fn punch_hole(_: &Path, _: u64, _: u64) -> io::Result<()> {
     Err(ErrorKind::Unsupported.into())
+}
+
+/// Hints that a range of a file will not be read again, so that other data may have its place in the page cache.
+pub fn uncache(path: &Path, offset: u64, len: u64) {
+    #[cfg(target_os = "linux")]
+    if let (Ok(file), len @ Some(_)) = (File::open(path), len.try_into().ok()) {
+        let _ = rustix::fs::fadvise(file, offset, len, rustix::fs::Advice::DontNeed);
+    }
+    let _ = (path, offset, len);
 }

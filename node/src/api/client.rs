@@ -5,7 +5,7 @@ use std::io;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use mr_job::protocol::{Hash, Lines};
+use mr_job::protocol::{Extent, Hash, Lines};
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
@@ -13,6 +13,7 @@ use tokio::time::timeout;
 use super::protocol::Request;
 use super::{Contacts, Error, Finding, JobView, Links, LogView, Progress, StatusView};
 use crate::blob::transfer::{self, Broken};
+use crate::disk::Fingerprint;
 use crate::input::{self, Chunk, Split};
 use crate::p2p::Key;
 use crate::task::{JobId, Spec};
@@ -179,6 +180,17 @@ impl Client {
             Broken::Stream(error) => lost(error).into(),
             _ => anyhow::Error::new(error).context("cannot save a part of the result"),
         })
+    }
+
+    /// Opens the node's own copy of a part, if it is on this machine and in sight. That spares sending it.
+    pub async fn locate(&mut self, job: JobId, blob: Hash) -> Result<Option<File>> {
+        let open = |(extent, expected): (Extent, Fingerprint)| {
+            let file = File::open(extent.path).ok()?;
+            file.metadata()
+                .is_ok_and(|found| Fingerprint::of(&found) == expected && found.len() == extent.len)
+                .then_some(file)
+        };
+        Ok(self.call::<Option<_>>(Request::Locate { job, blob }).await?.and_then(open))
     }
 
     /// Calls `each` with what each attempt printed, in the order of the tasks.

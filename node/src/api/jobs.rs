@@ -7,13 +7,14 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use futures::StreamExt;
-use mr_job::protocol::Hash;
+use mr_job::protocol::{Extent, Hash};
 use tokio::io::AsyncWriteExt;
 use tokio::time::{sleep, timeout};
 
 use super::server::{reply, while_connected};
 use super::{Error, JobView, LogView, Manifest, Progress, Server};
 use crate::blob::transfer;
+use crate::disk::Fingerprint;
 use crate::limits;
 use crate::task::{Command, Job, JobId, Role, Stage, State, TaskId};
 use crate::wire::Stream;
@@ -155,6 +156,15 @@ impl Server {
         reply(stream, Ok(len)).await?;
         transfer::send(stream, &file, 0, len).await.map_err(io::Error::other)?;
         stream.flush().await
+    }
+
+    pub(super) async fn locate(&self, stream: &mut Stream, id: JobId, blob: Hash) -> io::Result<()> {
+        let place = |file: File| {
+            let (path, file) = (self.site.blobs.store.path(blob), file.metadata().ok()?);
+            Some((Extent { path, offset: 0, len: file.len() }, Fingerprint::of(&file)))
+        };
+        let opened = while_connected(stream, self.open_part(id, blob)).await?;
+        reply(stream, opened.map(place)).await
     }
 
     pub(super) async fn send_logs(&self, stream: &mut Stream, id: JobId) -> io::Result<()> {

@@ -72,6 +72,11 @@ pub(super) enum Request {
         job: JobId,
         blob: Hash,
     },
+    /// Gives the `Extent` and `Fingerprint` of a part's file in the store, or `None` unless the node's own user asks.
+    Locate {
+        job: JobId,
+        blob: Hash,
+    },
     /// Gives `Some` `LogView` for each attempt that printed something, then `None`.
     Logs(JobId),
     Deliver(JobId),

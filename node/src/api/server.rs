@@ -141,6 +141,8 @@ impl Server {
                 (Request::Job(job), _) => reply(stream, self.job(job)).await,
                 (Request::Watch { job, until_parts }, _) => self.watch(stream, job, until_parts).await,
                 (Request::Get { job, blob }, _) => self.get(stream, job, blob).await,
+                (Request::Locate { job, blob }, _) if caller == Caller::Owner => self.locate(stream, job, blob).await,
+                (Request::Locate { .. }, _) => reply(stream, Ok(None::<()>)).await,
                 (Request::Logs(job), _) => self.send_logs(stream, job).await,
                 (Request::Deliver(job), _) => reply(stream, self.commit(vec![Command::Deliver { job }]).await).await,
                 (Request::Cancel(job), _) => reply(stream, self.cancel(job).await).await,

@@ -3,6 +3,7 @@
 //! A blob is named by its BLAKE3 hash. It is checked whenever it crosses the network, and before it is
 //! read back after a restart, a change to its file, or ten minutes. A bad copy is dropped.
 
+mod discards;
 mod exchange;
 mod loans;
 mod store;

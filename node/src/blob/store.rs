@@ -7,15 +7,15 @@ use std::collections::{HashMap, HashSet};
 use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicIsize, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 use std::time::{Duration, Instant, SystemTime};
 
-use mr_job::protocol::{Extent, Hash};
+use mr_job::protocol::Hash;
 use mr_job::segments::{self, Segment};
 use tempfile::TempPath;
 use tokio::sync::Notify;
 
+use super::discards::Discards;
 use super::loans::Loans;
 use crate::{disk, limits};
 
@@ -31,12 +31,11 @@ pub struct Store {
     /// Bytes of unpinned blobs to keep.
     cache: u64,
     /// Whether pins are on disk too. A store that ends with its process needs them only in memory.
-    pub lasts: bool,
+    lasts: bool,
     index: Mutex<Index>,
     missed: Notify,
-    /// How many more slow discards than quick ones it takes to give them up.
-    patience: AtomicIsize,
     pub loans: Loans,
+    pub discards: Discards,
 }
 
 #[derive(Default)]
@@ -44,8 +43,6 @@ struct Index {
     blobs: HashMap<Hash, Entry>,
     /// A pin outlives a damaged copy, so that it holds for the copy that takes its place.
     pins: HashMap<Pin, HashSet<Hash>>,
-    /// Where segments began that are no longer there. To ask for one is to find its blob damaged.
-    discarded: HashMap<PathBuf, HashSet<u64>>,
 }
 
 struct Entry {
@@ -70,7 +67,7 @@ impl Store {
             lasts: true,
             index: Mutex::default(),
             missed: Notify::new(),
-            patience: 4.into(),
+            discards: Discards::default(),
             loans: Loans::default(),
         };
         if store.folder.join("tmp").exists() {
@@ -90,6 +87,11 @@ impl Store {
         }
         *store.index.lock().unwrap() = index;
         Ok(store)
+    }
+
+    /// A store that ends with its process, and keeps every blob until then.
+    pub fn temporary(folder: &Path) -> io::Result<Self> {
+        Ok(Self { lasts: false, ..Self::open(folder, u64::MAX)? })
     }
 
     pub fn path(&self, hash: Hash) -> PathBuf {
@@ -119,7 +121,7 @@ impl Store {
         let mut index = self.index.lock().unwrap();
         let path = self.path(hash);
         draft.persist(&path)?;
-        index.discarded.remove(&path);
+        self.discards.forget(&path);
 
         let checked = Some((Instant::now(), file.modified()?));
         index.blobs.insert(hash, Entry { len: file.len(), used: SystemTime::now(), checked });
@@ -186,10 +188,7 @@ impl Store {
     pub fn segment(&self, hash: Hash, part: u32, doubt: bool) -> io::Result<Option<Segment>> {
         self.checked(hash, |file, trusted| {
             let segment = segments::find(&file, (doubt || !trusted).then_some(hash), part)?;
-            let is_gone = |index: &Index| {
-                index.discarded.get(&self.path(hash)).is_some_and(|gone| gone.contains(&segment.offset))
-            };
-            if segment.len > 0 && is_gone(&self.index.lock().unwrap()) {
+            if segment.len > 0 && self.discards.has(&self.path(hash), segment.offset) {
                 return Err(ErrorKind::InvalidData.into());
             }
             if doubt || !trusted {
@@ -197,28 +196,6 @@ impl Store {
             }
             Ok(segment)
         })
-    }
-
-    /// Gives back the room of segments that nobody will read again, so that a result takes their place on disk and
-    /// in the page cache. It stops for good on a file system that is slow at it, as those are that flush first.
-    pub async fn discard(self: &Arc<Self>, segments: &[Extent]) {
-        let large: Vec<_> = segments.iter().filter(|segment| segment.len >= 1 << 20).cloned().collect();
-        for segment in &large {
-            self.index.lock().unwrap().discarded.entry(segment.path.clone()).or_default().insert(segment.offset);
-        }
-        let store = self.clone();
-        disk::blocking(move || store.punch(&large)).await;
-    }
-
-    fn punch(&self, segments: &[Extent]) {
-        for Extent { path, offset, len } in segments {
-            if self.patience.load(Ordering::Relaxed) < 0 {
-                return;
-            }
-            let (start, quick) = (Instant::now(), Duration::from_nanos(*len / 2));
-            let is_quick = disk::punch_hole(path, *offset, *len).is_ok() && start.elapsed() < quick;
-            self.patience.fetch_add(if is_quick { 1 } else { -1 }, Ordering::Relaxed);
-        }
     }
 
     /// Opens a blob for `inspect`, and drops the copy if it proves missing or damaged.
@@ -235,7 +212,6 @@ impl Store {
                 let is_bad = error.kind() == ErrorKind::InvalidData || !self.path(hash).exists();
                 if is_bad && index.blobs.remove(&hash).is_some() {
                     tracing::warn!("dropping the blob {hash:?}: {error}");
-
                     let _ = fs::remove_file(self.path(hash));
                 }
                 self.note_miss();

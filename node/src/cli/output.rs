@@ -9,13 +9,17 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use mr_job::protocol::Hash;
 use tempfile::TempDir;
-use tokio::task::block_in_place;
+use tokio::task::{JoinSet, block_in_place};
 
 use super::text::note;
 use crate::api::{Client, Error, Manifest};
 use crate::blob::Store;
 use crate::disk;
 use crate::task::JobId;
+
+/// How many parts are copied at once from a node on this machine.
+const COPIES: usize = 4;
+const UNSAVED: &str = "cannot save a part of the result";
 
 pub struct Output {
     /// `None` is standard output.
@@ -58,7 +62,7 @@ impl Output {
             fs::remove_dir_all(&staged)?;
         }
         fs::create_dir(&staged)?;
-        (self.parts, self.is_whole, self.clash) = (Vec::new(), failures.is_empty(), None);
+        (self.is_whole, self.clash) = (failures.is_empty(), None);
         for &(task, blob) in files {
             let archive = tempfile::tempfile_in(self.scratch.path())?;
             client.get(job, blob, &archive).await?;
@@ -67,20 +71,12 @@ impl Output {
         }
         // Names must sort as the parts do, however many there are.
         let width = parts.len().saturating_sub(1).to_string().len().max(5);
-        let mut fetched = HashMap::<Hash, PathBuf>::new();
-        for (index, &blob) in parts.iter().enumerate() {
-            let path = staged.join(format!("part-{index:0width$}"));
-            let create = || File::create(&path).context("cannot save a part of the result");
-            match blob.map(|blob| (blob, fetched.get(&blob), own)) {
-                None => drop(create()?),
-                Some((_, Some(twin), _)) => drop(fs::copy(twin, &path)?),
-                Some((blob, None, Some(store))) => fs::rename(store.path(blob), &path)?,
-                Some((blob, None, None)) => client.get(job, blob, &create()?).await?,
-            }
-            fetched.extend(blob.map(|blob| (blob, path.clone())));
-            self.parts.push(path);
+        self.parts = (0..parts.len()).map(|index| staged.join(format!("part-{index:0width$}"))).collect();
+        let parts = parts.iter().copied().zip(&self.parts);
+        match own {
+            Some(store) => move_parts(store, parts).context(UNSAVED),
+            None => fetch_parts(client, job, parts).await,
         }
-        Ok(())
     }
 
     /// Makes the folder appear, or prints the parts.
@@ -124,6 +120,42 @@ impl Output {
         }
         Ok(())
     }
+}
+
+fn move_parts<'a>(store: &Store, parts: impl Iterator<Item = (Option<Hash>, &'a PathBuf)>) -> io::Result<()> {
+    let mut moved = HashMap::<Hash, &PathBuf>::new();
+    for (blob, path) in parts {
+        match blob.map(|blob| (blob, moved.insert(blob, path))) {
+            None => drop(File::create(path)?),
+            Some((_, Some(twin))) => drop(fs::copy(twin, path)?),
+            Some((blob, None)) => fs::rename(store.path(blob), path)?,
+        }
+    }
+    Ok(())
+}
+
+async fn fetch_parts<'a>(
+    client: &mut Client,
+    job: JobId,
+    parts: impl Iterator<Item = (Option<Hash>, &'a PathBuf)>,
+) -> Result<()> {
+    let (mut copies, mut is_near) = (JoinSet::new(), true);
+    for (blob, path) in parts {
+        let mut file = File::create(path).context(UNSAVED)?;
+        let Some(blob) = blob else { continue };
+        let stored = if is_near { client.locate(job, blob).await? } else { None };
+        is_near = stored.is_some();
+        match stored {
+            Some(mut stored) => drop(copies.spawn_blocking(move || io::copy(&mut stored, &mut file))),
+            None => client.get(job, blob, &file).await?,
+        }
+        if copies.len() == COPIES
+            && let Some(copied) = copies.join_next().await
+        {
+            copied?.context(UNSAVED)?;
+        }
+    }
+    copies.join_all().await.into_iter().try_for_each(|copied| copied.map(drop)).context(UNSAVED)
 }
 
 /// Unpacks plain files only, and under no name that leads out of `folder`. A name that is taken gets `suffix` on its

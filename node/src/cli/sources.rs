@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io;
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -47,9 +48,15 @@ impl Spool {
 
     async fn drain(&mut self, stream: &Path) -> Result<Found> {
         let ((mut file, path), name, stream) = (self.create()?, stream.display().to_string(), stream.to_owned());
-        let drained = blocking(move || match stream == Path::new("-") {
-            true => io::copy(&mut io::stdin().lock(), &mut file),
-            false => io::copy(&mut File::open(stream)?, &mut file),
+        let drained = blocking(move || {
+            let mut source = match stream == Path::new("-") {
+                true => File::from(io::stdin().as_fd().try_clone_to_owned()?),
+                false => File::open(stream)?,
+            };
+            // A wider pipe takes fewer turns between the writer and this.
+            #[cfg(target_os = "linux")]
+            let _ = rustix::pipe::fcntl_setpipe_size(&source, 1 << 20);
+            io::copy(&mut source, &mut file)
         });
         drained.await.with_context(|| format!("cannot save the input {name} in {}", path.display()))?;
         Ok(Found { path, name, is_result: false })

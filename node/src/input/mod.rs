@@ -8,7 +8,6 @@ mod examine;
 mod files;
 mod header;
 mod sample;
-
 mod splitter;
 #[cfg(test)]
 mod tests;
@@ -90,18 +89,15 @@ pub struct Piece {
 }
 
 impl Split {
-    /// Its bytes, as they are stored.
-    pub fn size(&self) -> u64 {
+    /// Its own bytes, which may be only some of its chunk's.
+    pub fn stored_len(&self) -> u64 {
         match self {
             Self::InPlace(lines) => size(lines),
-            Self::Chunk { pieces, .. } =>
             // They lie end to end.
-            {
-                pieces
-                    .first()
-                    .zip(pieces.last())
-                    .map_or(0, |(first, last)| last.offset.saturating_add(last.len).saturating_sub(first.offset))
-            }
+            Self::Chunk { pieces, .. } => pieces
+                .first()
+                .zip(pieces.last())
+                .map_or(0, |(first, last)| last.offset.saturating_add(last.len).saturating_sub(first.offset)),
         }
     }
 

@@ -15,7 +15,7 @@ use super::{AttemptId, JobId, Phase, Program, Role, Site, Spec, State, TaskId, s
 use crate::blob::{Gathered, Unfetched};
 use crate::input::{Piece, Split};
 use crate::p2p::NodeId;
-use crate::{limits, wire};
+use crate::{disk, limits, wire};
 
 const RETRY: Duration = Duration::from_millis(100);
 
@@ -162,11 +162,26 @@ async fn execute(
         });
         stored.await.context("cannot store the task's output")?;
     }
-    // Alone, a part cannot be lost, so its segments are never needed again.
-    if site.net.is_none() && !gathered.segments.is_empty() {
-        store.discard(&gathered.segments).await;
-    }
+    make_way(site, id.job, order.work).await;
     Ok(product)
+}
+
+/// Lets go of what a finished task has read, so that what the next one writes can take its place.
+async fn make_way(site: &Site, job: JobId, work: Work) {
+    let outgrows_memory =
+        |state: &State| state.jobs.get(&job).is_some_and(|job| job.expected_shuffle(site.me()) > site.memory);
+    match work {
+        // Reduces will need the output, and a cache that is full would sooner keep input, which was read twice.
+        Work::Map { input, .. } if site.log.read(outgrows_memory) => {
+            let uncache = |Lines { extent, .. }: &Lines| disk::uncache(&extent.path, extent.offset, extent.len);
+            disk::blocking(move || input.iter().for_each(uncache)).await;
+        }
+        // Alone, a part cannot be lost, so its segments are never needed again.
+        Work::Reduce { segments } if site.net.is_none() => {
+            site.blobs.on_disk(move |store| store.discards.add(&segments)).await
+        }
+        _ => {}
+    }
 }
 
 /// Clears up after a shell task whose runner was killed. It holds the path of the task's output.

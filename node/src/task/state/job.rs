@@ -279,6 +279,12 @@ impl Job {
         self.spec.blobs().chain(self.split(task).and_then(Split::blob))
     }
 
+    /// About how many bytes of map output a node will hold in the end, going by the maps that are done.
+    pub fn expected_shuffle(&self, node: NodeId) -> u64 {
+        let made = self.shuffle.get(&node).copied().unwrap_or(0);
+        (u128::from(made) * u128::from(self.spec.size) / u128::from(self.mapped.max(1))) as u64
+    }
+
     pub fn bounds(&self) -> Option<&Bounds> {
         Some(&self.tasks.get(&TaskId(Phase::Sample, 0))?.product.as_ref()?.bounds)
     }
@@ -286,7 +292,7 @@ impl Job {
     pub(super) fn set_done(&mut self, id: TaskId, done: bool) {
         let Some(task) = self.tasks.get_mut(&id).filter(|task| task.done != done) else { return };
         task.done = done;
-        let size = self.split(id).filter(|_| id.0 == Phase::Map).map_or(0, Split::size);
+        let size = self.split(id).filter(|_| id.0 == Phase::Map).map_or(0, Split::stored_len);
         self.mapped = if done { self.mapped.saturating_add(size) } else { self.mapped.saturating_sub(size) };
         let tally = &mut self.tallies[id.0 as usize];
         if done {
