@@ -76,6 +76,19 @@ impl Datum for [u8] {
     }
 }
 
+/// simdutf8 checks fewer than 64 bytes one by one, which is slow on keys that are not ASCII. So those are padded.
+#[inline]
+fn utf8(bytes: &[u8]) -> Result<&str> {
+    if !bytes.is_ascii() {
+        let mut padded = [0; 64];
+        let Some(start) = padded.get_mut(..bytes.len()) else { return Ok(simdutf8::basic::from_utf8(bytes)?) };
+        start.copy_from_slice(bytes);
+        simdutf8::basic::from_utf8(&padded)?;
+    }
+    // SAFETY: ASCII is UTF-8, and so are bytes that are UTF-8 with zeros after them, since a zero ends no character.
+    Ok(unsafe { str::from_utf8_unchecked(bytes) })
+}
+
 macro_rules! text {
     ($type:ty, $wrap:expr) => {
         impl Datum for $type {
@@ -85,7 +98,7 @@ macro_rules! text {
 
             #[inline]
             fn decode(bytes: &[u8]) -> Result<Cow<'_, Self>> {
-                Ok($wrap(simdutf8::basic::from_utf8(bytes)?))
+                Ok($wrap(utf8(bytes)?))
             }
 
             fn json(&self, out: &mut Vec<u8>) {

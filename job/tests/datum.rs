@@ -68,3 +68,11 @@ fn a_field_never_breaks_its_line() {
         r#"["a",[1.5,inf],[]]"#
     );
 }
+
+#[test]
+fn text_that_is_cut_within_a_character_is_refused_at_every_length() {
+    let text = "a字é😀".repeat(15);
+    for len in 0..=text.len() {
+        assert_eq!(str::decode(&text.as_bytes()[..len]).ok().as_deref(), text.get(..len));
+    }
+}

@@ -17,6 +17,8 @@ use super::region::{allocate, prefetch};
 pub(super) const LONGEST_KEY: usize = 1 << 10;
 
 const BATCH: usize = 128;
+/// How many slots ahead a long key is prefetched while the table is read out.
+const AHEAD: usize = 32;
 const FEWEST_SLOTS: usize = 4 * BATCH;
 /// Past this, keys are so many that combining them gains little.
 const MOST_SLOTS: usize = 1 << 24;
@@ -207,8 +209,15 @@ impl Table {
 
     /// Each settled key and its word, in no fixed order.
     pub fn entries(&self) -> impl Iterator<Item = (&[u8], u64)> {
-        let used = cast_slice::<_, Slot>(&self.slots).iter().filter(|slot| slot.key[1] != 0);
-        used.map(|slot| (slot.bytes(&self.long_keys), slot.word))
+        let slots: &[Slot] = cast_slice(&self.slots);
+        slots.iter().enumerate().filter_map(move |(at, slot)| {
+            if let Some(later) = slots.get(at + AHEAD).filter(|later| later.is_long()) {
+                let key = later.bytes(&self.long_keys).as_ptr_range();
+                prefetch(key.start);
+                prefetch(key.end);
+            }
+            (slot.key[1] != 0).then(|| (slot.bytes(&self.long_keys), slot.word))
+        })
     }
 
     /// Forgets the settled keys, and keeps the batch.

@@ -23,7 +23,7 @@ pub struct Witness {
 
 /// The start of `file`, and a hash of that and the bytes up to `len`.
 fn ends(file: &File, len: u64) -> io::Result<(Vec<u8>, blake3::Hash)> {
-    let (mut head, mut tail) = (Vec::new(), vec![0; len.saturating_sub(END).min(END) as usize]);
+    let (mut head, mut tail) = (Vec::with_capacity(END as usize), vec![0; len.saturating_sub(END).min(END) as usize]);
     // A file of no length is read all the same, in case it only claims to be empty.
     file.take(len.clamp(1, END)).read_to_end(&mut head)?;
     let start = len - tail.len() as u64;
