@@ -90,11 +90,16 @@ def cpu_of_all(action: Callable[[], object]) -> float:
     earlier, before = set(parents()), resource.getrusage(resource.RUSAGE_CHILDREN)
     prctl = ctypes.CDLL(None).prctl
     require(prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0, "cannot adopt the command's processes")
+
+    def have_ended() -> bool:
+        adopted = [pid for pid, parent in parents().items() if parent == os.getpid() and pid not in earlier]
+        for pid in adopted:
+            os.waitpid(pid, os.WNOHANG)
+        return not adopted
+
     try:
         action()
-        for pid, parent in parents().items():
-            if parent == os.getpid() and pid not in earlier:
-                os.waitpid(pid, 0)
+        until(have_ended, "the command's processes to end")
     finally:
         prctl(PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0)
     after = resource.getrusage(resource.RUSAGE_CHILDREN)

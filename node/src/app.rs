@@ -35,7 +35,8 @@ pub struct Share {
 
 impl Share {
     fn site(self, log: Log<State>, store: Store, net: Option<Net>) -> Result<Site> {
-        let memory = self.memory.unwrap_or_else(|| available_memory() / 2);
+        let free_memory = available_memory();
+        let memory = self.memory.unwrap_or(free_memory / 2);
         let fitting = memory.saturating_sub(limits::NODE_MEMORY) / limits::SLOT_MEMORY;
         let cores = std::thread::available_parallelism().map_or(1, usize::from) as u64;
         let slots = self.slots.unwrap_or(cores.min(fitting).max(1) as u32);
@@ -52,6 +53,7 @@ impl Share {
             net,
             info,
             memory,
+            free_memory,
             intent: Default::default(),
             tabs: Default::default(),
         })

@@ -194,6 +194,20 @@ fn a_damaged_blob_is_replaced_from_its_other_copy() {
 }
 
 #[test]
+fn a_part_that_is_damaged_unnoticed_is_not_delivered() {
+    let lab = Lab::with(&["a"]);
+    let expected = lab.words(100);
+    let id = lab.submit("a", "wordcount words");
+    assert_eq!(lab.on("a", "result last").ok(), expected);
+    let part = lab.path("a/store/blobs").join(lab.names(&format!("a/store/pins/{id}.result")).remove(0));
+    let modified = part.metadata().unwrap().modified().unwrap();
+    fs::write(&part, expected.replacen('a', "A", 1)).unwrap();
+    fs::File::open(&part).unwrap().set_modified(modified).unwrap();
+    lab.on("a", "result last -o out").fails(2, &["do not match their hash"]);
+    assert!(!lab.path("out").exists());
+}
+
+#[test]
 fn damaged_map_output_is_computed_again() {
     let lab = Lab::with(&["a"]);
     let expected = lab.words(20);

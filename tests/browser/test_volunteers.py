@@ -201,6 +201,14 @@ export function map(n, line, emit) {
 SAME_JOBS = {
     "fold": (WORDCOUNT, {"in.txt.gz": gzip.compress(WORDS.encode())}, "--reducers", 3),
     "sorted": (WORDCOUNT, {"in.txt": WORDS}, "--split-lines", 1000, "--reducers", 3, "--sorted"),
+    "more folded than a batch could send": (
+        """
+        const bins = Array.from({ length: 5000 }, (_, bin) => String(bin).padStart(99, "0"));
+        export const map = (n, line, emit) => { for (let i = 0; i < 3e6; i++) emit(bins[i % bins.length], 1); };
+        export const combine = "sum";
+        """,
+        {"in.txt": "a\n"},
+    ),
     "kinds, mapped": (KINDS, {"in.txt": "a\n\nc"}),
     "kinds, reduced": (
         KINDS + "export function reduce(key, values, emit) { for (const value of values) emit(key, value); }",

@@ -186,9 +186,7 @@ impl Client {
     pub async fn locate(&mut self, job: JobId, blob: Hash) -> Result<Option<File>> {
         let open = |(extent, expected): (Extent, Fingerprint)| {
             let file = File::open(extent.path).ok()?;
-            file.metadata()
-                .is_ok_and(|found| Fingerprint::of(&found) == expected && found.len() == extent.len)
-                .then_some(file)
+            file.metadata().is_ok_and(|found| Fingerprint::of(&found) == expected).then_some(file)
         };
         Ok(self.call::<Option<_>>(Request::Locate { job, blob }).await?.and_then(open))
     }

@@ -1,7 +1,7 @@
 //! Moves bytes between files and streams, and checks those that arrive.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 
 use mr_job::protocol::Hash;
@@ -48,7 +48,6 @@ pub async fn receive(
     expected: Hash,
 ) -> Result<(), Broken> {
     let mut hasher = blake3::Hasher::new();
-
     // Each step is written while the next arrives. No write is still going on when this returns.
     let (mut full, mut spare, mut end) =
         (read(stream, &mut hasher, Vec::new(), len.min(STEP) as usize).await?, Vec::new(), 0);
@@ -59,6 +58,22 @@ pub async fn receive(
         (spare, full, end) = (written.map_err(Broken::File)?, next?, at);
     }
     block_in_place(|| file.write_all_at(&full, offset + end)).map_err(Broken::File)?;
+    check(&hasher, expected)
+}
+
+/// Writes all of `from` to `file`, and checks it. It waits on the disk.
+pub fn copy(from: &File, mut file: &File, expected: Hash) -> Result<(), Broken> {
+    let len = from.metadata().map_err(Broken::File)?.len();
+    let (mut hasher, mut buffer) = (blake3::Hasher::new(), vec![0; len.min(STEP) as usize]);
+    for (at, step) in steps(len) {
+        let bytes = &mut buffer[..step];
+        from.read_exact_at(bytes, at).and_then(|()| file.write_all(bytes)).map_err(Broken::File)?;
+        hasher.update(bytes);
+    }
+    check(&hasher, expected)
+}
+
+fn check(hasher: &blake3::Hasher, expected: Hash) -> Result<(), Broken> {
     if Hash::from(hasher.finalize()) == expected { Ok(()) } else { Err(Broken::Mismatch) }
 }
 

@@ -13,7 +13,7 @@ use tokio::task::{JoinSet, block_in_place};
 
 use super::text::note;
 use crate::api::{Client, Error, Manifest};
-use crate::blob::Store;
+use crate::blob::{Store, transfer};
 use crate::disk;
 use crate::task::JobId;
 
@@ -141,12 +141,12 @@ async fn fetch_parts<'a>(
 ) -> Result<()> {
     let (mut copies, mut is_near) = (JoinSet::new(), true);
     for (blob, path) in parts {
-        let mut file = File::create(path).context(UNSAVED)?;
+        let file = File::create(path).context(UNSAVED)?;
         let Some(blob) = blob else { continue };
         let stored = if is_near { client.locate(job, blob).await? } else { None };
         is_near = stored.is_some();
         match stored {
-            Some(mut stored) => drop(copies.spawn_blocking(move || io::copy(&mut stored, &mut file))),
+            Some(stored) => drop(copies.spawn_blocking(move || transfer::copy(&stored, &file, blob))),
             None => client.get(job, blob, &file).await?,
         }
         if copies.len() == COPIES
@@ -155,7 +155,7 @@ async fn fetch_parts<'a>(
             copied?.context(UNSAVED)?;
         }
     }
-    copies.join_all().await.into_iter().try_for_each(|copied| copied.map(drop)).context(UNSAVED)
+    copies.join_all().await.into_iter().collect::<Result<(), _>>().context(UNSAVED)
 }
 
 /// Unpacks plain files only, and under no name that leads out of `folder`. A name that is taken gets `suffix` on its

@@ -169,9 +169,9 @@ async fn execute(
 /// Lets go of what a finished task has read, so that what the next one writes can take its place.
 async fn make_way(site: &Site, job: JobId, work: Work) {
     let outgrows_memory =
-        |state: &State| state.jobs.get(&job).is_some_and(|job| job.expected_shuffle(site.me()) > site.memory);
+        |state: &State| state.jobs.get(&job).is_some_and(|job| job.expected_shuffle(site.me()) > site.free_memory / 4);
     match work {
-        // Reduces will need the output, and a cache that is full would sooner keep input, which was read twice.
+        // Input, output and result will crowd the page cache, which would sooner keep the input: it was read twice.
         Work::Map { input, .. } if site.log.read(outgrows_memory) => {
             let uncache = |Lines { extent, .. }: &Lines| disk::uncache(&extent.path, extent.offset, extent.len);
             disk::blocking(move || input.iter().for_each(uncache)).await;

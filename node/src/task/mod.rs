@@ -54,6 +54,8 @@ pub struct Site {
     pub info: NodeInfo,
     /// Bytes for the node and all its runners.
     pub memory: u64,
+    /// Bytes that the machine had free when the node started.
+    pub free_memory: u64,
     pub intent: watch::Sender<Intent>,
     /// The slots that each connected tab lends.
     pub tabs: watch::Sender<BTreeMap<NodeId, u32>>,

@@ -10,8 +10,8 @@ use rquickjs::{Array, Ctx, Object, Value};
 
 use super::host::{SINK, thrown};
 
-/// Bytes in the longest string that is split here. The list of its pieces is outside the interpreter's limit.
-const LONGEST_SPLIT: usize = 16 << 10;
+/// The length of the longest string that is split here. The list of its pieces is outside the interpreter's limit.
+const LONGEST_SPLIT: i64 = 16 << 10;
 
 /// Makes `emit`. rquickjs's wrapper around it would take a third of a word count's time.
 pub(super) fn make_emit<'js>(ctx: &Ctx<'js>) -> Value<'js> {
@@ -74,12 +74,15 @@ unsafe extern "C" fn split(
     // SAFETY: QuickJS calls with its context locked, and lends `this`, `count` arguments and the original.
     unsafe {
         let byte = |text: &str| text.bytes().next().filter(|_| text.len() == 1);
-        let separator = if count == 1 { with_text(context, *arguments, byte) } else { None };
+        let mut len = 0;
+        let is_short =
+            qjs::JS_IsString(this) && qjs::JS_GetLength(context, this, &mut len) == 0 && len <= LONGEST_SPLIT;
+        let separator = if count == 1 && is_short { with_text(context, *arguments, byte) } else { None };
         let array = separator.and_then(|separator| {
             with_text(context, this, |text| {
                 let pieces = Line { file: "", number: 0, text }.fields(separator);
                 let string = |piece: &str| qjs::JS_NewStringLen(context, piece.as_ptr().cast(), piece.len() as _);
-                (text.len() <= LONGEST_SPLIT).then(|| new_array(context, pieces.map(string)))
+                Some(new_array(context, pieces.map(string)))
             })
         });
         array.unwrap_or_else(|| qjs::JS_Call(context, *original, this, count, arguments))

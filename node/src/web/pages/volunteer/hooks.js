@@ -6,8 +6,11 @@ import { Encoder, Refusal, TOO_LARGE, TooLarge, decode, setField } from "./value
 
 /** The most parts in one pair. Each takes two bytes of a frame at least. */
 const PARTS = 8 << 20;
-/** The most keys that are folded here, and the length that they are under. The node folds more keys faster. */
-const TALLIES = 1 << 12;
+/** The node folds more than a few keys faster, so those are folded here only once a batch has emitted a flood. */
+const FEW = 1 << 12;
+const FLOOD = 1 << 17;
+/** The most keys that are folded here at a time, and the length that they are under. */
+const TALLIES = 1 << 18;
 const SHORT = 100;
 
 /**
@@ -41,7 +44,7 @@ export class Hooks {
   #records = 0;
   /** Small whole numbers by string key, folded here since that is exact, and far less to send. */
   #tallies = new Map();
-  #hasFewKeys = true;
+  #emits = 0;
 
   /** @param {import("./replies.js").Replies} replies */
   constructor(replies) {
@@ -77,7 +80,7 @@ export class Hooks {
 
   /** Runs a batch, and gives the number of records in it. What it throws fails the attempt, and says where. */
   run({ map, reduce }) {
-    this.#records = 0;
+    this.#records = this.#emits = 0;
     for (const unit of map ?? []) this.#mapUnit(unit);
     for (const [key, values] of reduce ?? []) this.#reduce(key, values);
     return this.#records;
@@ -160,7 +163,8 @@ export class Hooks {
     }
     const encoder = this.#encoder;
     const folds = this.#running === "map" && this.#hooks.fold;
-    if (folds && this.#hasFewKeys && !this.#maySkip && typeof key === "string" && key.length < SHORT) {
+    const pays = ++this.#emits > FLOOD || this.#tallies.size < FEW;
+    if (folds && pays && !this.#maySkip && typeof key === "string" && key.length < SHORT) {
       if (Number.isInteger(value) && Math.abs(value) < 2 ** 31) return this.#tally(key, value);
     }
     this.#replies.pair(encoder.key(key), folds ? encoder.number(value) : encoder.value(value), encoder.size);
@@ -169,8 +173,8 @@ export class Hooks {
   #tally(key, value) {
     const tally = this.#tallies.get(key);
     if (tally) return void (tally.value = this.#fold(tally.value, value));
+    if (this.#tallies.size === TALLIES) this.#sendTallies();
     this.#tallies.set(this.#encoder.key(key), { value, size: this.#encoder.size + 26 });
-    this.#hasFewKeys = this.#tallies.size < TALLIES;
   }
 
   #sendTallies() {
