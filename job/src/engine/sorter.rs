@@ -181,8 +181,8 @@ impl<'a> Sorted<'a> {
     pub fn next_record(&mut self) -> Option<&'a [u8]> {
         if let Some(&later) = self.entries.get(AHEAD) {
             let start = self.records.as_ptr().wrapping_add(offset(later));
-            prefetch(start);
-            prefetch(start.wrapping_add(64));
+            // A record of 100 bytes lies in three cache lines more often than not.
+            [0, 64, 112].into_iter().for_each(|ahead| prefetch(start.wrapping_add(ahead)));
         }
         let entry = *self.entries.split_off_first()?;
         Some(&self.records[offset(entry)..layout(self.records, entry).end])
