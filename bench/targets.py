@@ -85,13 +85,14 @@ def tenfold(work: Work, bench: Bench, _: Sequence[str]) -> Outcome:
         bench.inputs.write(replace(RECORDS, share=10), large)
     else:
         write_repeated(source, large, 10)
-    used = cpu_time(bench, replace(work, source=lambda _: large), "large")
+    each = [cpu_time(bench, replace(work, source=lambda _: large), "large") for _ in range(bench.runs)]
+    used = median(each)
     if work is SORT:
         require_sorted_copy(large, bench.scratch / "large")
     else:
         expected = {word: 10 * count for word, count in counts(bench.scratch / "small").items()}
         require(counts(bench.scratch / "large") == expected, "ten times the text did not give ten times the counts")
-    beside, notes = f"a tenth of it {seconds(once)}", ["checked", "the large input ran once"]
+    beside, notes = f"a tenth of it {seconds(once)}", ["checked", f"its runs took {', '.join(map(seconds, each))}"]
     return Outcome(f"{seconds(used)} of CPU", beside, f"{used / once:.2f}× the CPU time", used <= 12 * once, notes)
 
 
