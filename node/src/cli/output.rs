@@ -72,11 +72,22 @@ impl Output {
         // Names must sort as the parts do, however many there are.
         let width = parts.len().saturating_sub(1).to_string().len().max(5);
         self.parts = (0..parts.len()).map(|index| staged.join(format!("part-{index:0width$}"))).collect();
-        let parts = parts.iter().copied().zip(&self.parts);
-        match own {
-            Some(store) => move_parts(store, parts).context(UNSAVED),
-            None => fetch_parts(client, job, parts).await,
+        // Parts that are the same are one blob, which is taken once.
+        let (mut seen, mut firsts, mut twins) = (HashMap::new(), Vec::new(), Vec::new());
+        for (blob, path) in parts.iter().zip(&self.parts) {
+            match blob.map(|blob| (blob, seen.insert(blob, path))) {
+                None => drop(File::create(path).context(UNSAVED)?),
+                Some((blob, None)) => firsts.push((blob, path)),
+                Some((_, Some(earlier))) => twins.push((earlier, path)),
+            }
         }
+        match own {
+            Some(store) => {
+                firsts.iter().try_for_each(|&(blob, path)| fs::rename(store.path(blob), path)).context(UNSAVED)?
+            }
+            None => fetch_parts(client, job, firsts).await?,
+        }
+        twins.into_iter().try_for_each(|(earlier, path)| fs::copy(earlier, path).map(drop)).context(UNSAVED)
     }
 
     /// Makes the folder appear, or prints the parts.
@@ -122,27 +133,10 @@ impl Output {
     }
 }
 
-fn move_parts<'a>(store: &Store, parts: impl Iterator<Item = (Option<Hash>, &'a PathBuf)>) -> io::Result<()> {
-    let mut moved = HashMap::<Hash, &PathBuf>::new();
-    for (blob, path) in parts {
-        match blob.map(|blob| (blob, moved.insert(blob, path))) {
-            None => drop(File::create(path)?),
-            Some((_, Some(twin))) => drop(fs::copy(twin, path)?),
-            Some((blob, None)) => fs::rename(store.path(blob), path)?,
-        }
-    }
-    Ok(())
-}
-
-async fn fetch_parts<'a>(
-    client: &mut Client,
-    job: JobId,
-    parts: impl Iterator<Item = (Option<Hash>, &'a PathBuf)>,
-) -> Result<()> {
+async fn fetch_parts(client: &mut Client, job: JobId, parts: Vec<(Hash, &PathBuf)>) -> Result<()> {
     let (mut copies, mut is_near) = (JoinSet::new(), true);
     for (blob, path) in parts {
         let file = File::create(path).context(UNSAVED)?;
-        let Some(blob) = blob else { continue };
         let stored = if is_near { client.locate(job, blob).await? } else { None };
         is_near = stored.is_some();
         match stored {
