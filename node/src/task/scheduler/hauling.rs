@@ -38,8 +38,7 @@ pub(super) fn pace(state: &State, id: JobId, job: &Job, phase: Phase, now: Time)
 
 /// About how many bytes a split will map to, going by the maps that are done.
 fn output(job: &Job, split: &Split) -> u64 {
-    let made: u128 = job.shuffle.values().map(|&bytes| u128::from(bytes)).sum();
-    (made.saturating_mul(split.stored_len().into()) / u128::from(job.mapped.max(1))) as u64
+    job.extrapolate(job.shuffle.values().map(|&bytes| u128::from(bytes)).sum(), split.stored_len())
 }
 
 impl Hauling {

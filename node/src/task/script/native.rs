@@ -4,7 +4,7 @@ use std::ffi::c_int;
 use std::ptr::NonNull;
 
 use anyhow::{Result, anyhow};
-use mr_job::Line;
+use mr_job::{Datum, Line};
 use rquickjs::qjs::{self, JSContext, JSValue};
 use rquickjs::{Array, Ctx, Object, Value};
 
@@ -136,7 +136,7 @@ fn number(value: JSValue) -> Option<f64> {
 /// hold the context and the value.
 #[inline]
 unsafe fn with_text<T>(context: *mut JSContext, value: JSValue, work: impl FnOnce(&str) -> Option<T>) -> Option<T> {
-    // SAFETY: the bytes are used before they are freed, and ASCII is UTF-8.
+    // SAFETY: the bytes are used before they are freed.
     unsafe {
         if qjs::JS_VALUE_GET_NORM_TAG(value) != qjs::JS_TAG_STRING {
             return None;
@@ -144,8 +144,7 @@ unsafe fn with_text<T>(context: *mut JSContext, value: JSValue, work: impl FnOnc
         let mut len = 0;
         let start = NonNull::new(qjs::JS_ToCStringLen2(context, &mut len, value, false).cast_mut())?;
         let bytes = std::slice::from_raw_parts(start.as_ptr().cast::<u8>(), len as usize);
-        let text = if bytes.is_ascii() { Some(str::from_utf8_unchecked(bytes)) } else { str::from_utf8(bytes).ok() };
-        let outcome = text.and_then(work);
+        let outcome = str::decode(bytes).ok().and_then(|text| work(&text));
         qjs::JS_FreeCString(context, start.as_ptr());
         outcome
     }

@@ -279,10 +279,14 @@ impl Job {
         self.spec.blobs().chain(self.split(task).and_then(Split::blob))
     }
 
-    /// About how many bytes of map output a node will hold in the end, going by the maps that are done.
+    /// About how many bytes `input` will map to, if the maps that are done made `made`.
+    pub fn extrapolate(&self, made: u128, input: u64) -> u64 {
+        (made.saturating_mul(input.into()) / u128::from(self.mapped.max(1))) as u64
+    }
+
+    /// About how many bytes of map output a node will hold in the end.
     pub fn expected_shuffle(&self, node: NodeId) -> u64 {
-        let made = self.shuffle.get(&node).copied().unwrap_or(0);
-        (u128::from(made) * u128::from(self.spec.size) / u128::from(self.mapped.max(1))) as u64
+        self.extrapolate(self.shuffle.get(&node).map_or(0, |&made| made.into()), self.spec.size)
     }
 
     pub fn bounds(&self) -> Option<&Bounds> {
